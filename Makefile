@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test bench format schemas
+
+demo: $(READY)
+	$(BIN)/python docs/examples/digits.py
+
+test: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -q
+
+# `make bench ONLY=steps` runs one file of tests/benchmarks.
+bench: $(READY)
+	$(BIN)/python -m tests.benchmarks $(ONLY)
+
+format: $(READY)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+# Rewrites schemas/ and docs/records.md's tables from the models.
+schemas: $(READY)
+	$(BIN)/python -m tests.generated
+
+$(READY): pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
+	touch $@

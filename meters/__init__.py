@@ -1,0 +1,32 @@
+"""Exact, cheap, typed statistics for PyTorch training runs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from meters._errors import MetersWarning
+
+__version__ = "0.1.0"
+__all__ = ["MetersWarning", "TrainMeter", "ValMeter", "__version__", "parse_record"]
+
+if TYPE_CHECKING:
+    from meters._meter.train import TrainMeter
+    from meters._meter.val import ValMeter
+    from meters.schemas import parse_record
+else:
+    # Loaded on first use, so that `meters --help` waits for neither NumPy nor pydantic.
+    _HOMES = {
+        "TrainMeter": "meters._meter.train",
+        "ValMeter": "meters._meter.val",
+        "parse_record": "meters.schemas",
+    }
+    _PACKAGES = ("metrics", "schemas", "sinks")
+
+    def __getattr__(name: str) -> object:
+        if name in _HOMES:
+            return getattr(import_module(_HOMES[name]), name)
+        if name in _PACKAGES:
+            return import_module(f"meters.{name}")
+        raise AttributeError(f"module 'meters' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, *_PACKAGES]

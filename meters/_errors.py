@@ -1,0 +1,61 @@
+"""The package's warning, and the errors that every part of it raises alike."""
+
+import operator
+import os
+import sys
+import warnings
+from importlib import import_module
+from types import FrameType
+from typing import Any
+
+PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+
+
+class MetersWarning(UserWarning):
+    """Something needs your attention, but the work goes on."""
+
+
+def warn(message: str) -> None:
+    """Warn, pointing at the nearest line of the caller's own code."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, MetersWarning, stacklevel=level)
+
+
+def require(module: str, extra: str) -> Any:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"this needs {module.partition('.')[0]}, which the {extra!r} extra brings: "
+            f"install meters[{extra}] ({error})",
+            name=module,
+        ) from error
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    """Return the argument called `name` as an int of at least `least`."""
+    if type(value) is not int:
+        # Reading a tensor that is on an accelerator would wait for it.
+        if isinstance(value, bool) or not getattr(value, "is_cpu", True):
+            raise TypeError(f"{name} must be an int, not {type(value).__name__}")
+        try:
+            value = operator.index(value)
+        except TypeError:
+            raise TypeError(f"{name} must be an int, not {value!r}") from None
+    if not least <= value < 2**53:
+        bound = f"at least {least}" if value < least else "below 2**53"
+        raise ValueError(f"{name} must be {bound}, not {value}")
+    return int(value)
+
+
+def label_text(name: str, value: object) -> str:
+    """Return the argument called `name` as text that can stand in a record."""
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, not {value!r}")
+    if not value or not value.isprintable():
+        raise ValueError(f"{name} must be printable text and not empty, not {value!r}")
+    return str.__str__(value)  # A plain str, also of a subclass such as an enum: orjson takes no other key.

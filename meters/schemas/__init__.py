@@ -1,0 +1,19 @@
+"""The records that meters write, as pydantic models and as JSON Schema."""
+
+from meters.schemas._base import Record
+from meters.schemas._fields import Progress, Ram
+from meters.schemas._json_schema import json_schema
+from meters.schemas._parse import parse_record
+from meters.schemas._records import TrainEpochStats, TrainIterStats, ValEpochStats, ValIterStats
+
+__all__ = [
+    "Progress",
+    "Ram",
+    "Record",
+    "TrainEpochStats",
+    "TrainIterStats",
+    "ValEpochStats",
+    "ValIterStats",
+    "json_schema",
+    "parse_record",
+]

@@ -1,0 +1,136 @@
+"""Field types, and how those that travel as strings are read and written."""
+
+import re
+from collections.abc import Callable
+from datetime import timedelta
+from functools import lru_cache
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, WithJsonSchema
+
+
+class Progress(NamedTuple):
+    """A position counted from 1: `"3/90"`, or `"3"` where the total is unknown."""
+
+    current: int
+    total: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.current}" if self.total is None else f"{self.current}/{self.total}"
+
+
+class Ram(NamedTuple):
+    """Main memory in GiB: `"12.30/251.55G"`."""
+
+    used: float
+    total: float
+
+    def __str__(self) -> str:
+        return f"{_decimal(self.used)}/{write_size(self.total)}"
+
+
+# The same expressions go into the JSON Schema, so they keep to what every regex dialect shares.
+_DECIMAL = r"([0-9]{1,15}(?:\.[0-9]+)?)"
+_PROGRESS = re.compile(r"([0-9]{1,18})(?:/([0-9]{1,18}))?")
+_SIZE = re.compile(rf"{_DECIMAL} ?GB?")
+_RAM = re.compile(rf"{_DECIMAL}/{_DECIMAL} ?GB?")
+_ETA = re.compile(r"(?:(-?[0-9]{1,8}) days?, )?([0-9]{1,6}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]{1,6})?)")
+LONGEST_ETA = 99_999_999 * 86_400
+
+
+def _groups(pattern: re.Pattern[str], text: object, example: str) -> tuple[Any, ...]:
+    match = pattern.fullmatch(text) if isinstance(text, str) else None
+    if match is None:
+        raise ValueError(f'should be a string such as "{example}"')
+    return match.groups()
+
+
+def read_progress(text: object) -> Progress:
+    current, total = _groups(_PROGRESS, text, "3/90")
+    return Progress(int(current), None if total is None else int(total))
+
+
+def _read_progress_in_range(text: object) -> Progress:
+    progress = read_progress(text)
+    if progress.total is not None and progress.current > progress.total:
+        raise ValueError("should not be past its total")
+    return progress
+
+
+def read_size(text: object) -> float:
+    return float(_groups(_SIZE, text, "3.21G")[0])
+
+
+def read_ram(text: object) -> Ram:
+    return Ram(*map(float, _groups(_RAM, text, "12.30/251.55G")))
+
+
+def read_eta(text: object) -> timedelta:
+    days, hours, minutes, seconds = _groups(_ETA, text, "3:47:12")
+    return timedelta(int(days or 0), int(hours) * 3600 + int(minutes) * 60 + float(seconds))
+
+
+def write_progress(current: int, total: int | None) -> str:
+    """A total that has been passed was wrong, so it is left out."""
+    return f"{current}" if total is None or current > total else f"{current}/{total}"
+
+
+def write_size(gib: float) -> str:
+    return f"{_decimal(gib)}G"
+
+
+@lru_cache(maxsize=1)  # The readings seldom change from one record to the next.
+def write_memory(gpu: tuple[float, float], ram: tuple[float, float]) -> tuple[str, str, str]:
+    """`gpu_mem`, `gpu_reserved` and `RAM`, from readings in GiB."""
+    return f"{gpu[0]:.2f}G", f"{gpu[1]:.2f}G", f"{ram[0]:.2f}/{ram[1]:.2f}G"
+
+
+def _decimal(number: float) -> str:
+    """Two decimals, or as many more as it takes to read back the same number."""
+    places = 2
+    while float(text := f"{number:.{places}f}") != number and places < 340:
+        places += 1
+    return text
+
+
+class _Spelled:
+    """Marks a field that is a `kind` in Python and a string on the wire."""
+
+    def __init__(
+        self,
+        kind: type,
+        pattern: re.Pattern[str],
+        read: Callable[[object], object],
+        write: Callable[[Any], str] = str,
+    ) -> None:
+        def spell(value: Any) -> Any:
+            return write(value) if isinstance(value, kind) else value
+
+        # A bare number is no size on the wire: other tools write MiB that way.
+        self.read = PlainValidator(read if kind is float else lambda value: read(spell(value)))
+        self.write = PlainSerializer(spell)
+        self.schema = WithJsonSchema({"type": "string", "pattern": f"^{pattern.pattern}$"})
+
+
+def _whole(value: object) -> object:
+    """JSON has one kind of number, so `3.0` is an integer."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+_progress = _Spelled(Progress, _PROGRESS, _read_progress_in_range)
+_size = _Spelled(float, _SIZE, read_size, write_size)
+_ram = _Spelled(Ram, _RAM, read_ram)
+_eta = _Spelled(timedelta, _ETA, read_eta)
+
+Position = Annotated[Progress, _progress.read, _progress.write, _progress.schema]
+Size = Annotated[float, _size.read, _size.write, _size.schema]
+Memory = Annotated[Ram, _ram.read, _ram.write, _ram.schema]
+Eta = Annotated[timedelta, _eta.read, _eta.write, _eta.schema]
+
+Number = Annotated[float, Field(allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Percent = Annotated[float, Field(ge=0, le=100, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
+
+FORMAT_VERSION = 1
+Version = Annotated[int, Field(ge=1, le=FORMAT_VERSION), BeforeValidator(_whole)]

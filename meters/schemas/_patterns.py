@@ -1,0 +1,64 @@
+"""Keys whose names users shape. This one table drives both validation and the JSON Schema."""
+
+import math
+import re
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+
+class KeyPattern(NamedTuple):
+    regex: str
+    example: str
+    description: str
+    low: float = -math.inf
+    high: float = math.inf
+
+    def fault(self, value: object) -> str | None:
+        """What is wrong with `value` under such a key, if anything."""
+        if value is None:
+            return None
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            return "should be a number"
+        if value < self.low:
+            return f"should be at least {self.low:g}"
+        return f"should be at most {self.high:g}" if value > self.high else None
+
+    def json_schema(self) -> dict[str, Any]:
+        bounds = {"minimum": self.low, "maximum": self.high}
+        return {
+            "description": self.description,
+            "anyOf": [
+                {"type": "number"} | {name: bound for name, bound in bounds.items() if math.isfinite(bound)},
+                {"type": "null"},
+            ],
+        }
+
+
+PATTERNS = (
+    KeyPattern(
+        r"^([^/]+_)?top[0-9]+_err$",
+        "top3_err",
+        "Top-k error, in percent. With `min_` in front, the lowest of any epoch so far.",
+        low=0,
+        high=100,
+    ),
+    KeyPattern(
+        r"^([^/]+_)?top[0-9]+_acc$",
+        "verb_top1_acc",
+        "Top-k accuracy, in percent. With `max_` in front, the highest of any epoch so far.",
+        low=0,
+        high=100,
+    ),
+    KeyPattern(r"^dt_.+$", "dt_forward", "Mean seconds per iteration in the section of that name.", low=0),
+    KeyPattern(r"^lr/.+$", "lr/head", "The latest of one of several learning rates."),
+    KeyPattern(r"^.+_per_sec$", "tokens_per_sec", "The count of that name, per second of `dt`."),
+)
+
+
+@lru_cache(maxsize=4096)
+def patterns_of(key: str) -> tuple[KeyPattern, ...]:
+    return tuple(pattern for pattern in PATTERNS if re.search(pattern.regex, key))
+
+
+def is_percent(key: str) -> bool:
+    return any(pattern.high == 100 for pattern in patterns_of(key))

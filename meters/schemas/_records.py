@@ -1,0 +1,134 @@
+"""Every record key, defined once. The JSON Schema and the reference page are made from this file."""
+
+from typing import Any, Literal, get_args
+
+from pydantic import Field
+
+from meters.schemas._base import Record
+from meters.schemas._fields import Count, Eta, Memory, NonNegative, Number, Percent, Position, Size
+
+
+class Stats(Record):
+    """The keys of every record."""
+
+    epoch: Position | None = None
+    """The epoch, counted from 1, and the total unless it is unknown or has been passed."""
+    iter: Position | None = None
+    """The iteration within the epoch, counted from 1, and the total likewise. Iteration records only."""
+    step: Count | None = None
+    """Iterations that this meter has ended over the run; in a val epoch record, the `step=` given, if any."""
+    timestamp: Number | None = None
+    """When the record was made, in seconds since 1970 (UTC)."""
+    elapsed: NonNegative | None = None
+    """Seconds since this meter's first iteration began, over resumes."""
+    time_diff: NonNegative | None = None
+    """The same as `dt`, in seconds."""
+    dt: NonNegative | None = None
+    """Mean seconds per iteration over the record's span, without pauses and the time between epochs."""
+    dt_data: NonNegative | None = None
+    """The seconds of `dt` spent waiting for the loader."""
+    dt_net: NonNegative | None = None
+    """The other seconds of `dt`."""
+    eta: Eta | None = None
+    """Time until training, or this val pass, ends, as `[D days, ]H:MM:SS`. Null when a total is unknown."""
+    samples: Count | None = None
+    """Samples in the record's span, without padding. Absent when no batch size is known."""
+    samples_per_sec: NonNegative | None = None
+    """Samples per second of `dt`."""
+    gpu_mem: Size | None = None
+    """Peak memory allocated on the accelerator, in GiB."""
+    gpu_reserved: Size | None = None
+    """Peak memory reserved on the accelerator, in GiB."""
+    ram: Memory | None = Field(None, alias="RAM")
+    """Main memory used and total, in GiB: the cgroup's where that is the tighter limit."""
+
+
+class MeterStats(Stats):
+    """The keys of train and val records."""
+
+    loss: Number | None = None
+    """The loss: the window's median in an iteration record, the weighted mean in an epoch record."""
+    top1_err: Percent | None = None
+    """Top-1 error in percent: a median or a mean, as `loss` is."""
+    top5_err: Percent | None = None
+    """Top-5 error in percent: a median or a mean, as `loss` is."""
+    ranks: Count | None = None
+    """The number of ranks that the record covers."""
+    rank: Count | None = None
+    """The rank that wrote the record, counted as `write_rank` is. Only with `write_rank=None`."""
+    nonfinite: dict[str, Count] = Field(default_factory=dict)
+    """For each key, the number of NaNs and infinities left out of it in the record's span."""
+    cur_epoch: Position | None = None
+    """The epoch, counted from 1, under the name that AVA scripts read."""
+    mode: str | None = None
+    """`train`, `val` or `test`, for AVA scripts."""
+
+
+class _Train(MeterStats):
+    lr: Number | None = None
+    """The latest learning rate; the first, if there are several."""
+    grad_norm: Number | None = None
+    """The latest gradient norm."""
+    grad_norm_max: Number | None = None
+    """The largest finite gradient norm in the record's span."""
+
+
+class _Val(MeterStats):
+    name: str | None = None
+    """The name of the val set, if the meter was given one."""
+
+
+class _Epoch(MeterStats):
+    duration: NonNegative | None = None
+    """Seconds from the start of the epoch's first iteration to the end of its last, pauses included."""
+    slowest_rank: Count | None = None
+    """The rank, counted within the group, that spent longest in its iterations."""
+    slowest_lag: NonNegative | None = None
+    """Seconds by which that rank's time exceeds the median of the other ranks that had batches."""
+    env: dict[str, Any] | None = Field(None, alias="_env")
+    """Versions, the device, cores, threads and the one-minute load average. No host or user name."""
+
+
+class TrainIterStats(_Train):
+    """Training since the last log point."""
+
+    type: Literal["train_iter"] = Field(alias="_type")
+    """The kind of record."""
+
+
+class TrainEpochStats(_Train, _Epoch):
+    """One epoch of training."""
+
+    type: Literal["train_epoch"] = Field(alias="_type")
+    """The kind of record."""
+
+
+class ValIterStats(_Val):
+    """Validation or testing since the last log point."""
+
+    type: Literal["val_iter", "test_iter"] = Field(alias="_type")
+    """The kind of record."""
+
+
+class ValEpochStats(_Val, _Epoch):
+    """One pass over a val or test set."""
+
+    type: Literal["val_epoch", "test_epoch"] = Field(alias="_type")
+    """The kind of record."""
+    min_top1_err: Percent | None = None
+    """The lowest `top1_err` of any epoch so far, in percent."""
+    min_top5_err: Percent | None = None
+    """The lowest `top5_err` of any epoch so far, in percent."""
+    is_best: bool | None = None
+    """Whether the key that the meter follows is better than in every earlier epoch."""
+
+
+MODELS: tuple[type[Stats], ...] = (TrainIterStats, TrainEpochStats, ValIterStats, ValEpochStats)
+MODEL_OF_TYPE = {kind: model for model in MODELS for kind in get_args(model.model_fields["type"].annotation)}
+
+# A record of these types must say where in the run it is, by one of these keys.
+PLACED_TYPES = ("train_iter", "train_epoch", "val_iter", "val_epoch")
+POSITION_KEYS = ("epoch", "cur_epoch", "iter", "step")
+
+# Keys that only some metrics write.
+SCORE_KEYS: frozenset[str] = frozenset()
