@@ -1,0 +1,1 @@
+"""Devices, machine readings and other ranks. Nothing here imports torch before the user has."""

@@ -1,0 +1,51 @@
+"""The memory limit of this process's cgroup, v1 or v2."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+ROOT = Path("/")
+
+# By file system: the files of the limit and the usage, and memory.stat's name for inactive file cache.
+_NAMES = {
+    "cgroup2": ("memory.max", "memory.current", "inactive_file"),
+    "cgroup": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
+
+
+def memory(below: int) -> tuple[int, int] | None:
+    """Bytes used and allowed under the tightest limit, if one is less than `below`."""
+    tightest = None
+    with suppress(OSError, ValueError):  # No cgroups: another OS, or a sandbox.
+        for folder, (limit_file, usage_file, cache_name) in _folders():
+            with suppress(OSError, ValueError):  # No such controller here, or the limit is "max".
+                limit = int((folder / limit_file).read_text())
+                if limit < below:
+                    used = int((folder / usage_file).read_text()) - _stat(folder, cache_name)
+                    tightest, below = (max(used, 0), limit), limit
+    return tightest
+
+
+def _stat(folder: Path, name: str) -> int:
+    with suppress(OSError):
+        words = (folder / "memory.stat").read_text().split()
+        return int(dict(zip(words[::2], words[1::2], strict=False)).get(name, 0))
+    return 0
+
+
+def _folders() -> Iterator[tuple[Path, tuple[str, str, str]]]:
+    """The process's cgroup and those above it: Slurm and Kubernetes put the limit on a parent."""
+    paths = {}
+    for line in (ROOT / "proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            paths["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
+    for line in (ROOT / "proc/self/mountinfo").read_text(errors="replace").splitlines():
+        mount, _, source = (part.split() for part in line.partition(" - "))
+        system = source[0] if source else ""
+        if system in paths and (system == "cgroup2" or "memory" in source[-1].split(",")):
+            # A container sees its own cgroup as the root of the mount.
+            inside = paths[system].is_relative_to(mount[3])
+            own = paths[system].relative_to(mount[3]) if inside else PurePosixPath()
+            for level in (own, *own.parents):
+                yield ROOT / mount[4].lstrip("/") / level, _NAMES[system]

@@ -1,0 +1,66 @@
+"""The accelerator that this process uses. Asking never initialises one."""
+
+import sys
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+GIB = 2**30
+
+_in_use: set[str] = set()
+_sampled_peaks = [0, 0]
+
+
+def note_use(device_type: str) -> None:
+    """Some backends can't say whether they are initialised, but a tensor on one proves it."""
+    _in_use.add(device_type)
+
+
+@cache
+def _device_types(torch: Any) -> tuple[str, ...]:
+    """CUDA, and whatever else this build of torch was made for."""
+    if not hasattr(torch, "accelerator"):
+        return ("cuda", "xpu", "mps")
+    with suppress(RuntimeError):  # Some CPU builds raise.
+        if (device := torch.accelerator.current_accelerator()) is not None:
+            return ("cuda", device.type)
+    return ("cuda",)
+
+
+def backend() -> Any:
+    """The module of the accelerator that is already initialised, such as `torch.cuda`, or None."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return None
+    for device_type in (*_device_types(torch), *_in_use):
+        module = getattr(torch, device_type, None)
+        if hasattr(module, "is_initialized"):
+            if device_type != "cpu" and module.is_initialized():  # type: ignore[union-attr]
+                return module
+        elif module is not None and device_type in _in_use and device_type != "cpu":
+            return module
+    return None
+
+
+def peak_memory() -> tuple[float, float]:
+    """The peak allocated and the peak reserved on the current accelerator, in GiB."""
+    module = backend()
+    if module is None:
+        return 0.0, 0.0
+    for source in (module, getattr(sys.modules["torch"], "accelerator", None)):
+        with suppress(AttributeError, RuntimeError):
+            return source.max_memory_allocated() / GIB, source.max_memory_reserved() / GIB  # type: ignore[union-attr]
+    with suppress(AttributeError, RuntimeError):
+        # Apple's backend keeps no peak, so this is the largest reading at any log point.
+        now = module.current_allocated_memory(), module.driver_allocated_memory()
+        _sampled_peaks[:] = map(max, _sampled_peaks, now)
+    return _sampled_peaks[0] / GIB, _sampled_peaks[1] / GIB
+
+
+def device_name() -> str:
+    module = backend()
+    if module is None:
+        return "cpu"
+    with suppress(AttributeError, RuntimeError, AssertionError):
+        return str(module.get_device_name())
+    return str(module.__name__).rpartition(".")[2]

@@ -1,0 +1,40 @@
+"""This process's place among others, and the one collective that meters use."""
+
+import os
+import sys
+from typing import Any, TypeVar
+
+from meters._errors import require
+
+T = TypeVar("T")
+
+
+def place(group: Any = None) -> tuple[int, int]:
+    """This process's rank and the number of ranks: within `group`, or in the whole job."""
+    dist = sys.modules.get("torch.distributed")
+    started = dist is not None and dist.is_available() and dist.is_initialized()
+    if group is not None:
+        if dist is None or not started:
+            raise ValueError("process_group was given, but torch.distributed is not initialised")
+        if not isinstance(group, dist.ProcessGroup):
+            raise ValueError(
+                f"process_group must be a group that this rank is in, such as dist.group.WORLD, not {group!r}"
+            )
+    if dist is not None and started:
+        return dist.get_rank(group), dist.get_world_size(group)
+    # torchrun sets these, so a meter made before init_process_group knows its place too.
+    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    if rank.isdecimal() and size.isdecimal() and int(rank) < int(size):
+        return int(rank), int(size)
+    return 0, 1
+
+
+def gather(item: T, group: Any) -> list[T]:
+    """Every rank's `item`, in rank order. Two collectives: the sizes, then the bytes."""
+    torch = require("torch", "torch")
+    items = [item] * torch.distributed.get_world_size(group)
+    if len(items) > 1:
+        # Gloo fills the buffers on a thread of its own, which may not write to inference tensors.
+        with torch.inference_mode(False):
+            torch.distributed.all_gather_object(items, item, group=group)
+    return items

@@ -1,0 +1,105 @@
+"""What a meter needs from a metric.
+
+A batch passes through two steps. `measure` runs at the update, on the batch's device, and never waits for
+it. What it returns reaches `digest` on the host: at once, or when the meter's backlog is drained.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from meters._errors import whole_number
+from meters._runtime.arrays import Array, HostArray, as_array
+
+
+class Padding(NamedTuple):
+    """Only the first `valid` of a batch's `size` samples are real."""
+
+    valid: int
+    size: int | None
+    repeats: bool = False  # The others repeat samples that another rank has.
+
+    def cut(self, name: str, array: Array) -> Array:
+        if array.ndim == 0:
+            return array
+        # A sample may have several rows, as when tokens are flattened.
+        rows_each, odd = divmod(len(array), self.size) if self.size else (1, 0)
+        if odd or self.valid * rows_each > len(array):
+            raise ValueError(
+                f"{name} has {len(array)} rows, which doesn't fit {self.valid} valid samples"
+                f"{f' of {self.size}' if self.size else ''}; pass valid= and mb_size= for this update"
+            )
+        return array[: self.valid * rows_each]
+
+
+class Batch(NamedTuple):
+    """One update's arguments, as the trainer gave them."""
+
+    preds: Any
+    labels: Any
+    ids: Any
+    padding: Padding | None
+
+    def arrays(self, metric: "Metric", **given: Any) -> list[Array]:
+        """Arguments that `metric` needs, as arrays of equal length without the padding."""
+        arrays = []
+        for name, value in given.items():
+            if value is None:
+                raise ValueError(f"preds was given without {name}, which {type(metric).__name__} needs")
+            arrays.append(as_array(name, value))
+        if self.padding is None:
+            return arrays
+        if len({array.shape[:1] for array in arrays}) > 1:
+            shapes = (f"{name} {tuple(array.shape)}" for name, array in zip(given, arrays, strict=True))
+            raise ValueError(f"the lengths of {' and '.join(shapes)} differ")
+        return [self.padding.cut(name, array) for name, array in zip(given, arrays, strict=True)]
+
+
+class Metric(ABC):
+    @property
+    @abstractmethod
+    def keys(self) -> tuple[str, ...]:
+        """The keys that it adds to records."""
+
+    @property
+    @abstractmethod
+    def bests(self) -> tuple[str, ...]:
+        """The bests that a ValMeter keeps for it, such as `min_top1_err`. The main one comes first."""
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """Equal for specs that compute the same. Checkpoints hold it, so it must never change."""
+
+    @abstractmethod
+    def measure(self, batch: Batch) -> Sequence[Array]:
+        """Check the shapes, and return what the batch adds, sharing no memory with it."""
+
+
+class MeanMetric(Metric):
+    """A mean over rows, which needs only a sum and a count."""
+
+    @abstractmethod
+    def digest(self, measured: Sequence[Array]) -> list[tuple[str, float, int]]:
+        """Check the values, and return each key with its sum and count."""
+
+
+class KeptMetric(Metric):
+    """A score of the whole epoch, for which rows of predictions are kept."""
+
+    @abstractmethod
+    def digest(self, measured: Sequence[HostArray]) -> tuple[HostArray, ...]:
+        """Check the values, and return the columns to keep."""
+
+    @abstractmethod
+    def compute(self, *columns: HostArray) -> Mapping[str, float | None]:
+        """The keys' values, from the columns of every batch joined."""
+
+
+def checked_ks(ks: Iterable[int]) -> tuple[int, ...]:
+    if not isinstance(ks, Iterable):
+        raise TypeError(f"ks must be a sequence of ints, such as (1, 5), not {ks!r}")
+    checked = tuple(sorted({whole_number("each k", k, 1) for k in ks}))
+    if not checked:
+        raise ValueError("ks is empty; give at least one k, such as 1")
+    return checked

@@ -1,0 +1,52 @@
+"""Records as lines of a file."""
+
+import os
+from functools import partial
+from typing import Any
+
+import orjson
+
+from meters.schemas import Record
+from meters.sinks._log_file import LogFile
+
+
+class JsonLines:
+    """Appends each record to `path` as one line: `prefix`, then the JSON.
+
+    The line has reached the OS when the call returns, and with `fsync` the disk. A path that can't be
+    opened raises here; a later failure warns once, and the lines wait in memory until the disk takes them.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, prefix: str = "", fsync: bool = False) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(f"path must be a str or a Path, not {path!r}")
+        if not isinstance(prefix, str):
+            raise TypeError(f"prefix must be a str, not {prefix!r}")
+        if "\n" in prefix or "\r" in prefix:
+            raise ValueError(f"prefix must not hold a line break, as {prefix!r} does")
+        # Absolute, so that the file is found again after a chdir.
+        self._path = os.path.abspath(os.path.expanduser(path))
+        self._prefix = prefix.encode()
+        self._fsync = fsync
+        self._file: LogFile | None = LogFile.at(self._path)
+
+    def __call__(self, record: Record) -> None:
+        self._write(record.to_dict())
+
+    def close(self) -> None:
+        """Write what is waiting, and let go of the file. A later record opens it again."""
+        if self._file is not None:
+            self._file.catch_up()
+            self._file = None
+
+    def _write(self, wire: dict[str, Any]) -> None:
+        """Meters call this directly, which spares them making a record. The same dict is written once."""
+        if self._file is None:
+            self._file = LogFile.at(self._path)
+        if wire["_type"].endswith("_epoch"):
+            self._file.follow_path()
+        line = self._prefix + orjson.dumps(wire, option=orjson.OPT_APPEND_NEWLINE)
+        self._file.append(line, wire, self._fsync)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(type(self), prefix=self._prefix.decode(), fsync=self._fsync), (self._path,)
