@@ -1,0 +1,1 @@
+"""The two meters, and the parts that they are made of."""

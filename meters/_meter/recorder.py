@@ -1,0 +1,290 @@
+"""The parts of a meter, and the records that are made from them."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from meters._errors import warn
+from meters._meter.bests import Bests
+from meters._meter.group import Group
+from meters._meter.keys import Keys
+from meters._meter.output import Output, Sinks, Wire
+from meters._meter.position import Position
+from meters._meter.report import EPOCH_START, Report, Sums
+from meters._meter.series import finite
+from meters._meter.settings import Settings
+from meters._meter.timing import Timer, Times
+from meters._meter.totals import Totals, warn_nonfinite
+from meters._meter.values import check_range, flatten, take_one
+from meters._runtime import devices, machine
+from meters.schemas._fields import FORMAT_VERSION, write_memory, write_progress
+from meters.schemas._records import MODEL_OF_TYPE
+
+
+class Recorder:
+    def __init__(self, settings: Settings, group: Group, sinks: Sinks, bests: Bests | None = None) -> None:
+        self.settings = settings
+        self.group = group
+        self.bests = bests
+        self._iter_type, self._epoch_type = f"{settings.mode}_iter", f"{settings.mode}_epoch"
+        models = MODEL_OF_TYPE[self._iter_type], MODEL_OF_TYPE[self._epoch_type]
+        self.keys = Keys(models, settings.metrics, bests.names if bests else ())
+        self.position = Position()
+        self.timer = Timer(warm_up=settings.log_period)
+        self._warned: set[str] = set()
+        self.reset()
+        # Last, so that no other bad argument leaves a file behind.
+        self.output = Output(sinks, writes=group.writes)
+
+    def new_totals(self) -> Totals:
+        return Totals(self.settings.metrics, self.settings.window_size, self._warned)
+
+    def reset(self) -> None:
+        self.totals = self.new_totals()
+        self.span_start = EPOCH_START
+        self.keys.users = {}
+        self.position.reset()
+        self.timer.reset()
+
+    def enter_loop(self, epoch: int, epoch_iters: int | None, start: int, accum_steps: int) -> None:
+        """Settle what a checkpoint, a `break` or Ctrl-C left open, before `track` goes on from `start`."""
+        self.catch_up()
+        position = self.position
+        if position.open is not None:
+            first, inside = divmod(start, accum_steps)
+            same_epoch = epoch == position.epoch
+            if same_epoch and first > position.open:
+                self.end_iteration(position.open)
+            elif not (same_epoch and first == position.open and inside):
+                self._close_open_iteration()
+        position.enter(epoch)
+        position.epoch_iters, position.iterations = epoch_iters, start // accum_steps
+
+    def end_iteration(self, index: int) -> bool:
+        """End the iteration of this index, and return whether it was a log point."""
+        position = self.position
+        if position.due:
+            self.catch_up()
+        self.timer.end_iteration()
+        self.totals.end_iteration()
+        position.open = None
+        position.step += 1
+        position.iterations = index + 1
+        if position.iterations % self.settings.log_period:
+            return False
+        position.due = True
+        self._log_iteration()
+        return True
+
+    def catch_up(self) -> None:
+        """Finish a log point that Ctrl-C cut short."""
+        if self.position.due and not self.settings.sync_iters:
+            self._log_iteration()
+        self.position.due = False
+        self.output.deliver()
+
+    def end_epoch(self, epoch: int, extra: Mapping[str, Any] | None, step: int | None) -> None:
+        given, fault = {}, None
+        try:
+            given = self._epoch_values(extra)
+        except (TypeError, ValueError) as error:
+            if not self.group.communicates:
+                raise
+            fault = str(error)  # Raised here alone, it would leave the other ranks waiting.
+        self.catch_up()
+        if fault is None:
+            self._close_open_iteration()
+        self._wait_for_device()
+        report = self._epoch_report(ended=True, epoch=epoch)
+        report.fault, self.totals.fault = fault or self.totals.fault, self.totals.fault if fault else None
+        notes = [(given, self.bests.values if self.bests else {})]
+        if self.group.communicates:
+            report, notes = self.group.reduce(report, self._terms(self._epoch_type, epoch), notes[0])
+        if report.fault:
+            raise ValueError(report.fault)
+
+        self._settle_rank()
+        wire = self._epoch_wire(report, epoch, [given for given, _ in notes])
+        if step is not None:
+            wire["step"] = step
+        bests = self.bests.judge(wire, [bests for _, bests in notes]) if self.bests else {}
+        wire["_env"] = machine.environment()
+        spans_epochs = self.position.first_epoch not in (None, self.position.epoch)
+
+        self.output.wire, self.output.delivered = wire, 0
+        self.position.epoch, self.position.epoch_ended = epoch, True
+        if self.bests:
+            self.bests.values = bests
+        self.reset()
+        self.output.deliver()
+
+        warn_nonfinite(wire["nonfinite"], self._warned)
+        if spans_epochs:
+            warn(
+                f"the record of epoch {wire['epoch']} also covers earlier epochs; "
+                "call log_epoch_stats or reset after each epoch"
+            )
+        if not report.fed and not report.iterations:
+            warn(f"{self.settings.mode} epoch {wire['epoch']} was empty: update_stats was never called")
+        elif self.bests:
+            self.bests.warn_if_missing(wire)
+
+    def peek(self) -> Wire:
+        self.drain()
+        epoch = self.position.current_epoch
+        wire = self._epoch_wire(self._epoch_report(ended=False, epoch=epoch), epoch, [])
+        if self.bests:
+            self.bests.judge(wire, [self.bests.values])
+        wire["_env"] = machine.environment()
+        return wire
+
+    def drain(self) -> None:
+        self.totals.drain()
+
+    def _close_open_iteration(self) -> None:
+        position = self.position
+        if position.open is None:
+            return
+        # A loop that feeds the meter, and broke before it did, has done no work in this iteration.
+        if position.fed_at == position.step or position.fed_at is None:
+            self.end_iteration(position.open)
+        else:
+            position.open = None
+            self.timer.times.open_busy = self.timer.times.open_data = 0.0
+
+    def _log_iteration(self) -> None:
+        position, totals, output = self.position, self.totals, self.output
+        output.deliver()
+        self._wait_for_device()
+        now = self._sums(self.timer.times)
+        report = self._report(totals.span_peak, self._eta(position.epoch, position.iterations))
+        report.cover(self.span_start, now)
+        if self.settings.sync_iters or not self.group.communicates:
+            report.fault, totals.fault = totals.fault, None
+        if self.settings.sync_iters:
+            position.due = False  # A collective can't be tried again by one rank.
+            terms = self._terms(self._iter_type, position.epoch) | {"the iteration": position.iterations}
+            report, _ = self.group.reduce(report, terms)
+        if report.fault:
+            position.due = False
+            raise ValueError(report.fault)
+
+        if not self.group.settled:
+            self._settle_rank()
+        iteration = write_progress(position.iterations, self._epoch_iters())
+        wire = self._head(self._iter_type, position.epoch, iteration, report)
+        for key, series in report.series.items():
+            wire[key] = series.median()
+        self._tail(wire, report)
+        peak = max(totals.epoch_peak, totals.span_peak)
+        # No call among these lines, so Ctrl-C finds the record either still due or on its way.
+        output.wire, output.delivered = wire, 0
+        totals.epoch_peak, totals.span_peak = peak, -math.inf
+        self.span_start, position.due = now, False
+        output.deliver()
+
+    def _wait_for_device(self) -> None:
+        if self.totals.backlog:
+            with self.timer.waiting_for_device():
+                self.drain()
+
+    def _settle_rank(self) -> None:
+        if not self.group.settled:
+            self.group.settle()
+            self.output.open(self.group.writes)
+
+    def _terms(self, kind: str, epoch: int) -> dict[str, Any]:
+        return {
+            "the record to log": kind,
+            "name": self.settings.name,
+            "the epoch (cur_epoch)": epoch,
+            "the metrics": self.settings.metric_names,
+            "best": self.bests and self.bests.chosen,
+        }
+
+    def _sums(self, times: Times) -> Sums:
+        return Sums.of(self.totals.counts, self.totals.nonfinite, {}, times)
+
+    def _report(self, grad_norm_max: float, eta: float | None) -> Report:
+        totals = self.totals
+        return Report(
+            self.position.step, totals.series, totals.latest, grad_norm_max, eta, devices.peak_memory()
+        )
+
+    def _epoch_report(self, *, ended: bool, epoch: int) -> Report:
+        position, totals = self.position, self.totals
+        unended = totals.fed and position.fed_at == position.step
+        times = self.timer.with_open_iteration() if unended else self.timer.times
+        eta = self._eta(epoch, None if ended else position.iterations)
+        report = self._report(max(totals.epoch_peak, totals.span_peak), eta)
+        report.cover(EPOCH_START, self._sums(times))
+        report.fed, report.duration, report.kept = totals.fed, times.duration, totals.kept
+        return report
+
+    def _epoch_iters(self) -> int | None:
+        given = self.settings.epoch_iters
+        return self.position.epoch_iters if given is None else given
+
+    def _eta(self, epoch: int, done: int | None) -> float | None:
+        """Seconds to go after `done` iterations of `epoch`, or after all of them."""
+        epoch_iters, max_epoch = self._epoch_iters(), self.settings.max_epoch
+        if self.settings.mode != "train":
+            epochs = 0
+        elif max_epoch is None:
+            return None
+        else:
+            epochs = max(max_epoch - epoch - 1, 0)
+        if epoch_iters is None:
+            return None
+        rest = 0 if done is None else max(epoch_iters - done, 0)
+        return self.timer.pace.time_for(rest + epochs * epoch_iters, gaps=epochs)
+
+    def _epoch_values(self, extra: Mapping[str, Any] | None) -> dict[str, float]:
+        values: dict[str, float] = {}
+        claims: dict[str, str] = {}
+        for key, value in flatten("extra", {} if extra is None else extra):
+            self.keys.claim("log_epoch_stats(extra=)", key, claims)
+            values[key] = float(take_one(f"extra[{key!r}]", value))
+            check_range(key, values[key])
+        return values
+
+    def _epoch_wire(self, report: Report, epoch: int, given: Sequence[dict[str, float]]) -> Wire:
+        wire = self._head(self._epoch_type, epoch, None, report)
+        wire |= {key: series.mean() for key, series in report.series.items()}
+        wire |= report.scores(self.settings.metrics)
+        for key in dict.fromkeys(key for values in given for key in values):
+            numbers = [values[key] for values in given if key in values]
+            good = [number for number in numbers if math.isfinite(number)]
+            wire[key] = None if not good else good[0] if len(set(good)) == 1 else finite(fmean(good))
+            if len(good) < len(numbers):
+                report.nonfinite[key] = len(numbers) - len(good)
+        if not report.fed and not report.iterations:
+            wire["samples"] = 0
+        self._tail(wire, report)
+        wire["duration"] = report.duration
+        if report.slowest is not None:
+            wire["slowest_rank"], wire["slowest_lag"] = report.slowest
+        return wire
+
+    def _head(self, kind: str, epoch: int, iteration: str | None, report: Report) -> Wire:
+        wire: Wire = {"_type": kind, "_v": FORMAT_VERSION}
+        if self.settings.name is not None:
+            wire["name"] = self.settings.name
+        wire["epoch"] = write_progress(epoch + 1, self.settings.max_epoch)
+        if iteration is not None:
+            wire["iter"] = iteration
+        wire["step"] = report.step
+        wire["timestamp"] = time.time()
+        wire["elapsed"] = self.timer.elapsed()
+        report.write_times(wire)
+        return wire
+
+    def _tail(self, wire: Wire, report: Report) -> None:
+        report.write_latest_and_counts(wire)
+        wire["gpu_mem"], wire["gpu_reserved"], wire["RAM"] = write_memory(report.gpu, machine.ram())
+        wire["ranks"] = report.ranks
+        if self.group.write_rank is None:
+            wire["rank"] = self.group.rank
+        wire["nonfinite"] = report.nonfinite

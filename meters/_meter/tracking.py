@@ -1,0 +1,43 @@
+"""The loop behind `track`."""
+
+from collections.abc import Callable, Iterable, Iterator, Sized
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Tracked(Generic[T]):
+    """The batches, timed and logged as they are drawn."""
+
+    def __init__(self, loop: Callable[[], Iterator[T]]) -> None:
+        self._loop = loop
+        self._cursor: Iterator[T] | None = None
+
+    def __iter__(self) -> Iterator[T]:
+        # Not kept here, so that a `break` frees the generator at once, and it can stop the clock.
+        return self._cursor or self._loop()
+
+    def __next__(self) -> T:
+        self._cursor = iter(self)
+        return next(self._cursor)
+
+
+class SizedTracked(Tracked[T]):
+    def __init__(self, loop: Callable[[], Iterator[T]], length: int) -> None:
+        super().__init__(loop)
+        self._length = length
+
+    def __len__(self) -> int:
+        return self._length
+
+
+def length_of(batches: Iterable[object]) -> int | None:
+    if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
+        raise TypeError(f"batches must be iterable, such as a DataLoader, not {batches!r}")
+    try:
+        return len(batches) if isinstance(batches, Sized) else None
+    except (
+        TypeError,
+        NotImplementedError,
+    ):  # A DataLoader over an IterableDataset has a __len__ that raises.
+        return None
