@@ -9,6 +9,7 @@ from meters._errors import whole_number
 from meters._meter import checkpoint, timing
 from meters._meter.output import as_record
 from meters._meter.recorder import Recorder
+from meters._meter.shortcut import add_usual
 from meters._meter.tracking import SizedTracked, Tracked, length_of
 from meters._meter.update import UpdateReader
 from meters.metrics._base import Padding
@@ -161,8 +162,11 @@ class Meter(Generic[IterStats, EpochStats]):
         valid: Any,
     ) -> None:
         recorder, reader = self._recorder, self._reader
-        plain = None is preds is labels is ids is extra is counts is weight is valid is reader.padding
-        if not (plain and recorder.totals.add_plain(loss, lr, grad_norm, top1_err, top5_err, mb_size)):
+        usual = None is ids is extra is counts is weight is valid is reader.padding
+        if not (
+            usual
+            and add_usual(recorder.totals, loss, lr, grad_norm, preds, labels, top1_err, top5_err, mb_size)
+        ):
             update, claims = reader.read(
                 loss,
                 extra,

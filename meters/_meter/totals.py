@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from meters._meter.series import Series, finite
 from meters._meter.update import Update, checked_weight
 from meters._meter.values import Value, check_range, fetched
 from meters._runtime.arrays import HostArray, fetch
+from meters.metrics import TopK
 from meters.metrics._base import KeptMetric, MeanMetric, Metric
 
 BACKLOG_LIMIT = 256  # Updates that may wait on a device.
@@ -24,6 +24,7 @@ class Totals:
         self._metrics = metrics
         self._window_size = window_size
         self._warned = warned  # The keys that have had their warning, in this epoch or an earlier one.
+        self.only_top_k = metrics[0] if len(metrics) == 1 and isinstance(metrics[0], TopK) else None
         self.fed = False
         self.series: dict[str, Series] = {}
         self.latest: dict[str, float | None] = {}
@@ -47,36 +48,11 @@ class Totals:
         self.backlog.append(update)
         self.fed = True
 
-    def add_plain(self, loss: Any, lr: Any, grad_norm: Any, top1_err: Any, top5_err: Any, size: Any) -> bool:
-        """The short way for finite Python floats. Returns False, having done nothing, for anything else."""
-        if (
-            self.backlog
-            or not (loss is None or (type(loss) is float and -INF < loss < INF))
-            or not (lr is None or (type(lr) is float and -INF < lr < INF))
-            or not (grad_norm is None or (type(grad_norm) is float and -INF < grad_norm < INF))
-            or not (top1_err is None or (type(top1_err) is float and 0.0 <= top1_err <= 100.0))
-            or not (top5_err is None or (type(top5_err) is float and 0.0 <= top5_err <= 100.0))
-            or not (size is None or (type(size) is int and 0 < size < 2**29))
-        ):
-            return False
-        self.fed = True
-        series, weight = self.series, 1.0
-        if size is not None:
-            self.counts["samples"] = self.counts.get("samples", 0) + size
-            weight = float(size)
-        if loss is not None:
-            (series.get("loss") or self.series_of("loss")).add(loss, weight)
-        if top1_err is not None:
-            (series.get("top1_err") or self.series_of("top1_err")).add(top1_err, weight)
-        if top5_err is not None:
-            (series.get("top5_err") or self.series_of("top5_err")).add(top5_err, weight)
-        if lr is not None:
-            self.latest["lr"] = lr
-        if grad_norm is not None:
-            self.latest["grad_norm"] = grad_norm
-            if grad_norm > self.span_peak:
-                self.span_peak = grad_norm
-        return True
+    def add_sums(self, sums: list[tuple[str, float, int]]) -> None:
+        for key, total, rows in sums:
+            series = self.series.get(key) or self.series_of(key)
+            if rows:
+                series.add(total / rows, float(rows))
 
     def end_iteration(self) -> None:
         if self.backlog:
@@ -138,10 +114,7 @@ class Totals:
                     series.add(min(float(good.sum(dtype=np.float64)) / len(good), series.ceiling), len(good))
             elif weight and self._is_finite(key, value):
                 series.add(float(value), weight)
-        for key, total, rows in sums:
-            series = self.series_of(key)
-            if rows:
-                series.add(total / rows, rows)
+        self.add_sums(sums)
         for index, chunk in chunks.items():
             self.kept[index].append(chunk)
         for key, value in update.counts.items():

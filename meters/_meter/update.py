@@ -99,8 +99,7 @@ class UpdateReader:
     def accept(self, update: Update, claims: dict[str, str]) -> None:
         """Remember what later updates need to know of one that the meter has taken."""
         self._keys.users.update(claims)
-        if "loss" in update.means:
-            self.loss_is_per_sample = is_per_sample(update.means["loss"])
+        self.loss_is_per_sample |= is_per_sample(update.means.get("loss"))
 
     def _read_mapping(
         self, argument: str, mapping: Any, into: dict[str, Value], claims: dict[str, str]

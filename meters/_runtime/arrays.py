@@ -31,6 +31,17 @@ def is_remote(tensor: Any) -> bool:
     return not tensor.is_cpu
 
 
+def is_host_tensor(value: Any) -> bool:
+    """Whether it is a dense tensor on the CPU, and of no subclass."""
+    torch = sys.modules.get("torch")
+    return (
+        torch is not None
+        and type(value) is torch.Tensor
+        and value.layout is torch.strided
+        and not is_remote(value)
+    )
+
+
 def is_pending(value: object) -> bool:
     return is_tensor(value) and is_remote(value)
 

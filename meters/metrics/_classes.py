@@ -31,15 +31,20 @@ def rank_labels(preds: Array, labels: Array, ignore_index: int | None, head: str
     labels = hard_labels(to_numpy(labels), head) if soft else to_numpy(labels).astype(np.int64, copy=False)
     if preds.ndim > 2:
         preds, labels = preds.reshape(-1, classes), labels.reshape(-1)
-    # Seen as unsigned, a negative label is huge, so one pass checks both ends.
-    in_range = labels.view(np.uint64) < classes
-    if np.count_nonzero(in_range) == len(labels) and (ignore_index is None or ignore_index < 0):
+    if not len(labels) or all_count(labels, classes, ignore_index):
         return Ranked(host_ranks(preds, labels), classes)
     ignored = labels == ignore_index
-    if len(bad := labels[~(in_range | ignored)]):
+    if len(bad := labels[((labels < 0) | (labels >= classes)) & ~ignored]):
         raise _out_of_range(f"labels{head} holds {bad[0]}", classes)
     ranks = host_ranks(preds, np.where(ignored, 0, labels))
     return Ranked(np.where(ignored, IGNORED, ranks), classes)
+
+
+def all_count(labels: HostArray, classes: int, ignore_index: int | None) -> bool:
+    """Whether these int64 labels are all in range, and none can be ignored."""
+    # Seen as unsigned, a negative label is huge, so one pass checks both ends.
+    unsigned = labels.view(np.uint64)
+    return bool(unsigned.item(unsigned.argmax()) < classes) and (ignore_index is None or ignore_index < 0)
 
 
 def hard_labels(soft: HostArray, head: str = "") -> HostArray:

@@ -4,6 +4,7 @@ A row's rank is that number, so the row is in the top k when its rank is below k
 index, a NaN beats every number, and a label whose own score is NaN is beaten by all classes.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -32,23 +33,34 @@ def _block_ranks(preds: HostArray, labels: HostArray) -> HostArray:
     ranks = np.zeros(rows, np.int64)
     own = preds[np.arange(rows), labels]
     # argmax is the fastest pass that NumPy has, and it settles every row that is right.
-    wrong = ((preds.argmax(1) != labels) | (own != own)).nonzero()[0]
+    missed, nans = preds.argmax(1) != labels, 0
+    if rows and math.isnan(own.item(own.argmax())):  # argmax stops at a NaN.
+        missed |= own != own
+        nans = int(np.count_nonzero(own != own))
+    wrong = missed.nonzero()[0]
     if classes >= _LONG_ROW:
         for row in wrong.tolist():
             scores, label, score = preds[row], labels[row], own[row]
             behind = np.count_nonzero(scores[:label] < score) + np.count_nonzero(scores[label:] <= score)
             ranks[row] = classes - behind
     elif len(wrong):
-        scores, own = preds.take(wrong, 0), own[wrong, None]
-        ranks[wrong] = classes - np.add.reduce((scores <= own).view(np.uint8), 1, np.uint16)
+        scores, own = preds.take(wrong, 0), own.take(wrong)[:, None]
+        behind = _count_by_row(scores <= own)
+        # A label equals itself, so there is a tie only where there are more matches than labels.
         equal = scores == own
-        # Each label equals itself unless it is NaN, so only a match before it is a tie that counts.
-        tied = (equal.argmax(1) < labels[wrong]).nonzero()[0]
-        if len(tied):
-            wrong = wrong[tied]
-            before = np.arange(classes, dtype=np.int16) < labels[wrong, None].astype(np.int16)
-            ranks[wrong] += np.add.reduce((equal[tied] & before).view(np.uint8), 1, np.uint16)
+        if np.count_nonzero(equal) > len(wrong) - nans:
+            labels = labels.take(wrong)
+            tied = (equal.argmax(1) < labels).nonzero()[0]
+            before = np.arange(classes, dtype=np.int16) < labels[tied, None].astype(np.int16)
+            behind[tied] -= _count_by_row(equal[tied] & before)
+        ranks[wrong] = classes - behind
     return ranks
+
+
+def _count_by_row(flags: HostArray) -> HostArray:
+    """Several times faster than `flags.sum(1)`, which widens every flag to 64 bits."""
+    counts: HostArray = np.add.reduce(flags.view(np.uint8), 1, np.uint16)
+    return counts
 
 
 def device_ranks(preds: Any, labels: Any) -> Any:

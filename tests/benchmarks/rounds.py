@@ -5,7 +5,7 @@ from statistics import median
 from time import perf_counter
 
 
-def alternate(sides, rounds=9):
+def alternate(sides, rounds=15):
     """Seconds per round for each named callable, after one round of warm-up."""
     seconds = {name: [] for name in sides}
     for turn in range(rounds + 1):
