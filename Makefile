@@ -5,6 +5,7 @@ READY := .venv/.ready
 .PHONY: demo test bench format schemas
 
 demo: $(READY)
+	rm -f runs/demo/stats.jsonl
 	$(BIN)/python docs/examples/digits.py
 
 test: $(READY)
@@ -21,7 +22,7 @@ format: $(READY)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-# Rewrites schemas/ and docs/records.md's tables from the models.
+# Rewrites the files that follow from the code: see tests/generated.py.
 schemas: $(READY)
 	$(BIN)/python -m tests.generated
 

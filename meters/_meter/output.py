@@ -22,7 +22,7 @@ class Output:
     def __init__(self, sinks: Sinks, *, writes: bool = True) -> None:
         if sinks is None:
             sinks = print_json
-        self._given = list(sinks) if isinstance(sinks, list | tuple) else [sinks]
+        self._given = list(sinks) if isinstance(sinks, list | tuple) and not callable(sinks) else [sinks]
         for sink in self._given:
             if isinstance(sink, type):
                 raise TypeError(

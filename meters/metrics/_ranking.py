@@ -41,8 +41,8 @@ def _block_ranks(preds: HostArray, labels: HostArray) -> HostArray:
     if classes >= _LONG_ROW:
         for row in wrong.tolist():
             scores, label, score = preds[row], labels[row], own[row]
-            behind = np.count_nonzero(scores[:label] < score) + np.count_nonzero(scores[label:] <= score)
-            ranks[row] = classes - behind
+            before, after = scores[:label] < score, scores[label:] <= score
+            ranks[row] = classes - np.count_nonzero(before) - np.count_nonzero(after)
     elif len(wrong):
         scores, own = preds.take(wrong, 0), own.take(wrong)[:, None]
         behind = _count_by_row(scores <= own)

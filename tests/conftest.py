@@ -1,0 +1,46 @@
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from meters._meter import timing
+from meters._runtime import arrays
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+class Clock:
+    now = 1000.0
+
+    def __call__(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    fake = Clock()
+    monkeypatch.setattr(timing, "clock", fake)
+    return fake
+
+
+@pytest.fixture
+def deferred(monkeypatch):
+    """CPU tensors take the accelerator's path."""
+    monkeypatch.setattr(arrays, "is_remote", lambda tensor: True)
+
+
+@pytest.fixture(params=["host", "deferred"])
+def either_path(request):
+    if request.param == "deferred":
+        request.getfixturevalue("deferred")

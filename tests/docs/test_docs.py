@@ -1,0 +1,69 @@
+"""The manual's code runs, and its links lead somewhere."""
+
+import re
+
+import pytest
+import torch
+
+from tests.support import ROOT, VALIDATOR, python, read_lines
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def stand_ins():
+    """The names that the manual's code leaves to its reader."""
+    torch.manual_seed(0)
+    data = torch.utils.data.TensorDataset(torch.randn(40, 8), torch.randint(10, (40,)))
+    loader, model = torch.utils.data.DataLoader(data, batch_size=4), torch.nn.Linear(8, 10)
+    return {
+        "torch": torch,
+        "F": torch.nn.functional,
+        "model": model,
+        "optimizer": torch.optim.SGD(model.parameters(), lr=0.1),
+        "train_loader": loader,
+        "val_loader": loader,
+    }
+
+
+def run_page(page):
+    """Run a page's Python blocks in order. One marked `python no-run` is left out."""
+    names = stand_ins()
+    for block in re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S):
+        exec(compile(block, page.name, "exec"), names)
+    return names
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python\n" in page.read_text()], ids=lambda p: p.name
+)
+def test_code_runs_and_writes_valid_records(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_page(page)
+    for log in tmp_path.rglob("*.jsonl"):
+        for wire in read_lines(log):
+            VALIDATOR.validate(wire)
+
+
+def test_the_recipes_give_what_they_promise(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_page(ROOT / "docs/recipes.md")
+    last = {name: read_lines(f"run/{name}.jsonl")[-1] for name in ("accumulation", "lm", "gan")}
+    assert (last["accumulation"]["step"], last["accumulation"]["samples"]) == (3, 40)
+    assert last["lm"]["tokens"] == 100 * 4 * 12
+    assert [wire["step"] for wire in read_lines("run/lm.jsonl") if wire["_type"] == "val_epoch"] == [50, 100]
+    assert {"d/real", "d/fake", "g", "lr/d", "lr/g"} <= set(last["gan"])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_demo_learns(tmp_path):
+    python(ROOT / "docs/examples/digits.py", cwd=tmp_path)
+    wires = read_lines(tmp_path / "runs/demo/stats.jsonl")
+    for wire in wires:
+        VALIDATOR.validate(wire)
+    assert (wires[-1]["_type"], wires[-1]["epoch"]) == ("val_epoch", "12/12")
+    assert wires[-1]["top1_err"] < 5

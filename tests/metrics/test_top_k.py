@@ -1,0 +1,109 @@
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from meters import ValMeter
+from meters.metrics import TopK, _ranking
+from tests.support import metered, plain_rank
+
+pytestmark = pytest.mark.usefixtures("either_path")
+
+
+def errors(preds, labels, metric=None):
+    meter, _ = metered(ValMeter, metrics=metric)
+    meter.update_stats(preds=preds, labels=labels)
+    return {key: value for key, value in meter.log_epoch_stats().to_dict().items() if key.startswith("top")}
+
+
+@pytest.mark.parametrize(("block", "long_row"), [(2**17, 3000), (16, 3000), (16, 1)])
+@given(
+    seed=st.integers(0, 2**31),
+    sizes=st.lists(st.integers(0, 9), min_size=1, max_size=3),
+    classes=st.integers(1, 12),
+    dtype=st.sampled_from([torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int32]),
+    odd=st.sampled_from([0, 0.1, 0.6]),
+    layout=st.sampled_from(["plain", "transposed", "strided", "numpy"]),
+    ignored=st.sampled_from([0, 0.3]),
+)
+def test_errors_equal_a_plain_sort(
+    monkeypatch, block, long_row, seed, sizes, classes, dtype, odd, layout, ignored
+):
+    monkeypatch.setattr(_ranking, "_HOST_BLOCK", block)
+    monkeypatch.setattr(_ranking, "_DEVICE_BLOCK", block)
+    monkeypatch.setattr(_ranking, "_LONG_ROW", long_row)
+    random, ranks = np.random.default_rng(seed), []
+    meter = ValMeter(metrics=[TopK(1, 2, 5)], sinks=())
+    for rows in sizes:
+        scores = random.normal(size=(rows, classes)).round(seed % 3)
+        if dtype.is_floating_point:
+            special = random.choice([math.nan, -math.nan, math.inf, -math.inf, -0.0], scores.shape)
+            scores = np.where(random.random(scores.shape) < odd, special, scores)
+        preds = torch.tensor(scores).to(dtype)
+        labels = torch.tensor(
+            np.where(random.random(rows) < ignored, -100, random.integers(classes, size=rows))
+        )
+        ranks += [
+            plain_rank(row, y) for row, y in zip(preds.tolist(), labels.tolist(), strict=True) if y >= 0
+        ]
+        if layout == "transposed":
+            preds = preds.T.contiguous().T
+        elif layout == "strided":
+            preds, labels = preds.repeat_interleave(2, 1)[:, ::2], labels.repeat_interleave(2)[::2]
+        elif layout == "numpy" and dtype != torch.bfloat16:
+            preds, labels = preds.numpy(), labels.numpy().astype(np.int8)
+        meter.update_stats(preds=preds, labels=labels)
+    record = meter.log_epoch_stats()
+    for k in (1, 2, 5):
+        if k > classes:
+            assert f"top{k}_err" not in record
+        else:
+            assert record[f"top{k}_err"] == (
+                pytest.approx(100 * np.mean(np.array(ranks) >= k)) if ranks else None
+            )
+
+
+def test_a_k_above_the_number_of_classes_is_left_out():
+    assert errors(torch.eye(3), torch.arange(3)) == {"top1_err": 0}
+
+
+def test_nan_scores_are_all_wrong():
+    assert errors(torch.full((5, 5), math.nan), torch.arange(5)) == {"top1_err": 100, "top5_err": 100}
+
+
+def test_equal_scores_rank_by_class_index():
+    assert errors(torch.zeros(10, 10), torch.arange(10)) == {"top1_err": 90, "top5_err": 50}
+
+
+@pytest.mark.parametrize("classes", [1000, 70_000])
+def test_bfloat16_top1_equals_argmax(classes):
+    torch.manual_seed(0)
+    preds = torch.rand(64, classes).bfloat16()
+    last_best = classes - 1 - preds.flip(1).argmax(1)
+    labels = torch.where(torch.arange(64) % 2 == 0, preds.argmax(1), last_best)
+    expected = 100 * (preds.argmax(1) != labels).double().mean().item()
+    assert 0 < expected <= 50
+    assert errors(preds, labels)["top1_err"] == expected
+
+
+def test_soft_labels_count_as_their_argmax():
+    mixed = torch.tensor([[0.7, 0.3, 0], [0.6, 0.4, 0], [0, 0.5, 0.5], [0, 0, 1]])
+    assert errors(torch.eye(3)[[0, 1, 1, 2]], mixed) == {"top1_err": 25}
+
+
+def test_tokens_have_any_axes_and_can_be_ignored():
+    preds = torch.eye(3)[torch.tensor([[0, 1, 2], [2, 2, 2]])]
+    labels = torch.tensor([[0, 1, 1], [2, 0, 0]])
+    assert errors(preds, labels, TopK(1, ignore_index=0)) == {"top1_err": pytest.approx(100 / 3)}
+
+
+def test_a_spec_is_frozen_and_checked():
+    assert TopK(5, 1) == TopK(1, 5) == TopK()
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        TopK(1).ks = (2,)
+    with pytest.raises(ValueError, match="each k must be at least 1"):
+        TopK(0)

@@ -1,0 +1,98 @@
+"""Helpers, and the plain versions that the fast code is held to."""
+
+import json
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from jsonschema import Draft202012Validator
+
+from meters import parse_record
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests" / "data"
+VALIDATOR = Draft202012Validator(json.loads((ROOT / "schemas" / "record.schema.json").read_text()))
+quiet = pytest.mark.filterwarnings("ignore::meters.MetersWarning")
+
+_MACHINE_KEYS = {
+    "timestamp",
+    "elapsed",
+    "time_diff",
+    "dt",
+    "eta",
+    "duration",
+    "gpu_mem",
+    "gpu_reserved",
+    "RAM",
+}
+
+
+class Collected(list):
+    """A sink that keeps the records, and checks each with both validators."""
+
+    def __call__(self, record):
+        line = record.to_json()
+        VALIDATOR.validate(strict_json(line))
+        assert parse_record(line) == record
+        self.append(record)
+
+
+def metered(kind, *args, **kwargs):
+    records = Collected()
+    return kind(*args, sinks=records, **kwargs), records
+
+
+def strict_json(line):
+    return json.loads(line, parse_constant=lambda word: pytest.fail(f"{word} is not JSON"))
+
+
+def read_lines(path):
+    return [strict_json(line) for line in Path(path).read_text(encoding="utf-8").splitlines()]
+
+
+def steady(record):
+    """A record without timing and memory."""
+    wire = record if isinstance(record, dict) else record.to_dict()
+    return {
+        key: value
+        for key, value in wire.items()
+        if key not in _MACHINE_KEYS
+        and not key.startswith(("dt_", "slowest_", "_env"))
+        and "_per_sec" not in key
+    }
+
+
+def golden(name):
+    return json.loads((DATA / f"{name}.json").read_text())
+
+
+def assert_match(records, expected):
+    assert len(records) == len(expected)
+    for record, want in zip(records, expected, strict=True):
+        assert {key: record[key] for key in want} == pytest.approx(want, abs=1e-4)
+
+
+def plain_rank(scores, label):
+    """The label's place in a stable sort, with NaNs first; a NaN label is behind every class."""
+    if math.isnan(scores[label]):
+        return len(scores)
+    order = sorted(range(len(scores)), key=lambda c: (0, 0) if math.isnan(scores[c]) else (1, -scores[c]))
+    return order.index(label)
+
+
+def python(*arguments, timeout=120, check=True, **kwargs):
+    """Run Python in a process of its own, on this checkout."""
+    env = os.environ | {"PYTHONPATH": str(ROOT)} | kwargs.pop("env", {})
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        env=env,
+        **kwargs,
+    )
+    assert not check or done.returncode == 0, done.stderr
+    return done
