@@ -4,6 +4,7 @@ from hypothesis import HealthCheck, settings
 
 from meters._meter import timing
 from meters._runtime import arrays
+from tests.ranks import Ranks
 
 settings.register_profile(
     "seeded",
@@ -44,3 +45,11 @@ def deferred(monkeypatch):
 def either_path(request):
     if request.param == "deferred":
         request.getfixturevalue("deferred")
+
+
+@pytest.fixture(scope="session")
+def pools():
+    started = {size: Ranks(size) for size in (2, 3, 4)}
+    yield started
+    for pool in started.values():
+        pool.close()
