@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 from meters._errors import MetersWarning
 
 __version__ = "0.1.0"
-__all__ = ["MetersWarning", "TrainMeter", "ValMeter", "__version__", "parse_record"]
+__all__ = ["MetersWarning", "TrainMeter", "ValMeter", "__version__", "parse_record", "read_log"]
 
 if TYPE_CHECKING:
     from meters._meter.train import TrainMeter
     from meters._meter.val import ValMeter
+    from meters.logs import read_log
     from meters.schemas import parse_record
 else:
     # Loaded on first use, so that `meters --help` waits for neither NumPy nor pydantic.
@@ -18,8 +19,9 @@ else:
         "TrainMeter": "meters._meter.train",
         "ValMeter": "meters._meter.val",
         "parse_record": "meters.schemas",
+        "read_log": "meters.logs",
     }
-    _PACKAGES = ("metrics", "schemas", "sinks")
+    _PACKAGES = ("logs", "metrics", "schemas", "sinks")
 
     def __getattr__(name: str) -> object:
         if name in _HOMES:

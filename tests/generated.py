@@ -57,7 +57,7 @@ def signatures():
 def describe(name, thing):
     if inspect.isclass(thing) and issubclass(thing, Record):
         yield f"{name}: {' '.join(sorted(thing.model_fields))}"
-    elif not callable(thing) or (inspect.isclass(thing) and issubclass(thing, Warning)):
+    elif not callable(thing) or (inspect.isclass(thing) and issubclass(thing, Warning | dict)):
         yield name
     else:
         signature = inspect.signature(thing)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
-from meters import parse_record
+from meters import TrainMeter, ValMeter, parse_record
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
@@ -96,3 +96,17 @@ def python(*arguments, timeout=120, check=True, **kwargs):
     )
     assert not check or done.returncode == 0, done.stderr
     return done
+
+
+def write_run(path, epochs=range(3), **val_settings):
+    """A short run of ours: 20 train and 10 val iterations an epoch, and the best error in epoch 2."""
+    train = TrainMeter(max_epoch=3, log_period=2, sinks=path)
+    val = ValMeter(max_epoch=3, sinks=path, **val_settings)
+    for epoch in epochs:
+        for index in train.track(range(20), epoch):
+            train.update_stats(loss=1 / (1 + index), top1_err=50.0, lr=0.1, mb_size=4, extra={"é": index})
+        train.log_epoch_stats()
+        for _ in val.track(range(10), epoch):
+            val.update_stats(top1_err=[30.0, 10.0, 20.0][epoch], loss=3.0 - epoch, mb_size=4)
+        val.log_epoch_stats()
+    return path

@@ -65,9 +65,13 @@ def read_ram(text: object) -> Ram:
     return Ram(*map(float, _groups(_RAM, text, "12.30/251.55G")))
 
 
-def read_eta(text: object) -> timedelta:
+def read_eta_seconds(text: object) -> float:
     days, hours, minutes, seconds = _groups(_ETA, text, "3:47:12")
-    return timedelta(int(days or 0), int(hours) * 3600 + int(minutes) * 60 + float(seconds))
+    return int(days or 0) * 86_400 + int(hours) * 3600 + int(minutes) * 60 + float(seconds)
+
+
+def read_eta(text: object) -> timedelta:
+    return timedelta(seconds=read_eta_seconds(text))
 
 
 def write_progress(current: int, total: int | None) -> str:

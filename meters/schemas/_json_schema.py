@@ -12,13 +12,15 @@ _DRAFT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 def json_schema(model: type[Record] | None = None) -> dict[str, Any]:
     """The JSON Schema (Draft 2020-12) of every record type, or of one record class."""
     if model is not None:
-        return _DRAFT | _schema_of(model)
+        # Apart from `properties`: Ajv's strict mode refuses a key that is in both.
+        return _DRAFT | _schema_of(model) | {"allOf": [_patterns()]}
     return _DRAFT | {
         "title": "Record",
         "description": "One line of a meters log.",
         "type": "object",
         "required": ["_type"],
         "properties": {"_type": {"description": "The kind of record.", "enum": list(MODEL_OF_TYPE)}},
+        **_patterns(),
         # With if/then a validator reports the faults under the record's own type; oneOf would list all.
         "allOf": [
             {"if": _is_one_of(_types_of(model)), "then": {"$ref": f"#/$defs/{model.__name__}"}}
@@ -26,6 +28,10 @@ def json_schema(model: type[Record] | None = None) -> dict[str, Any]:
         ],
         "$defs": {model.__name__: _schema_of(model) for model in MODELS},
     }
+
+
+def _patterns() -> dict[str, Any]:
+    return {"patternProperties": {pattern.regex: pattern.json_schema() for pattern in PATTERNS}}
 
 
 def _types_of(model: type[Record]) -> list[str]:
@@ -41,7 +47,6 @@ def _schema_of(model: type[Record]) -> dict[str, Any]:
     for field in schema["properties"].values():
         field.pop("title", None)
         field.pop("default", None)
-    schema["patternProperties"] = {pattern.regex: pattern.json_schema() for pattern in PATTERNS}
     if placed := [kind for kind in _types_of(model) if kind in PLACED_TYPES]:
         positions = [
             {"required": [key], "properties": {key: {"not": {"type": "null"}}}} for key in POSITION_KEYS

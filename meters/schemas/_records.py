@@ -4,7 +4,7 @@ from typing import Any, Literal, get_args
 
 from pydantic import Field
 
-from meters.schemas._base import Record
+from meters.schemas._base import Record, wire_keys
 from meters.schemas._fields import Count, Eta, Memory, NonNegative, Number, Percent, Position, Size
 
 
@@ -132,3 +132,13 @@ POSITION_KEYS = ("epoch", "cur_epoch", "iter", "step")
 
 # Keys that only some metrics write.
 SCORE_KEYS: frozenset[str] = frozenset()
+
+_BOOKKEEPING = {key for model in MODELS for key in wire_keys(model)} - SCORE_KEYS
+_BOOKKEEPING -= {"loss", "top1_err", "top5_err", "lr", "grad_norm"}
+
+
+def is_measurement(key: str) -> bool:
+    """Whether a key is about the model, and not about the position, the clock or the machine."""
+    return not (
+        key in _BOOKKEEPING or key.startswith(("_", "dt_", "min_", "max_")) or key.endswith("_per_sec")
+    )

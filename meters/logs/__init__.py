@@ -1,0 +1,7 @@
+"""Any training log, ours or another tool's, as records, tables, a summary and plots."""
+
+from meters.logs._log import Log, read_log
+from meters.logs._source import Problem
+from meters.logs._summary import Summary
+
+__all__ = ["Log", "Problem", "Summary", "read_log"]

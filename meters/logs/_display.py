@@ -1,0 +1,62 @@
+"""Results as tables, for a terminal and for Jupyter. Text from a log stays text in both."""
+
+from collections.abc import Sequence
+from html import escape
+from typing import NamedTuple, Protocol
+
+
+class Grid(NamedTuple):
+    rows: Sequence[Sequence[object]]
+    header: Sequence[str] = ()
+
+
+class Displayed:
+    """Prints as its grids."""
+
+    def _grids(self) -> list[Grid]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(_as_text, self._grids()))
+
+    def _repr_pretty_(self, printer: "_Printer", cycle: bool) -> None:
+        printer.text(repr(self))
+
+    def _repr_html_(self) -> str:
+        return "".join(map(_as_html, self._grids()))
+
+
+class _Printer(Protocol):
+    def text(self, text: str) -> None: ...
+
+
+def shown(value: object) -> str:
+    """A value for people to read, with no character that a terminal would obey."""
+    if value is None:
+        return "-"
+    text = f"{value:,.0f}" if isinstance(value, float) and 1e4 <= abs(value) < 1e15 else None
+    text = text or (f"{value:.4g}" if isinstance(value, float) else str(value))
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def seconds(value: float | None) -> str:
+    if value is None:
+        return "-"
+    scale, unit = (1, "s") if value >= 1 else (1e3, "ms") if value >= 1e-3 else (1e6, "us")
+    return f"{shown(float(value * scale))} {unit}"
+
+
+def _as_text(grid: Grid) -> str:
+    rows = [[shown(cell) for cell in row] for row in (grid.header, *grid.rows) if row]
+    widths = [min(max(map(len, column)), 60) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _as_html(grid: Grid) -> str:
+    def row(cells: Sequence[object], tag: str) -> str:
+        inner = "".join(f'<{tag} style="text-align:left">{escape(shown(cell))}</{tag}>' for cell in cells)
+        return f"<tr>{inner}</tr>" if cells else ""
+
+    # The classes keep MathJax from reading a key's dollar signs as TeX.
+    body = row(grid.header, "th") + "".join(row(cells, "td") for cells in grid.rows)
+    return f'<table class="tex2jax_ignore mathjax_ignore">{body}</table>'

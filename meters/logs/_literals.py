@@ -1,0 +1,117 @@
+"""A dict in the middle of text, as lenient JSON or as Python's `repr`. Nothing is ever evaluated."""
+
+import ast
+import json
+import math
+import re
+import warnings
+from typing import Any
+
+DEPTH_LIMIT = 64
+
+
+class TooDeep(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"is nested deeper than the limit of {DEPTH_LIMIT}")
+
+
+class Unreadable(ValueError):
+    def __init__(self, reason: str, reached: int) -> None:
+        super().__init__(reason)
+        self.reached = reached
+
+
+_DECODER = json.JSONDecoder(strict=False)
+_NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[-+]?(?i:nan|inf(?:inity)?)\b"
+_TOKEN = re.compile(
+    rf"""\s*(?:
+        (?P<mark>[][{{}}(),:])
+      | (?P<text>"[^"\\]*(?:\\.[^"\\]*){{0,10000}}"|'[^'\\]*(?:\\.[^'\\]*){{0,10000}}')
+      | (?P<number>{_NUMBER})
+      | (?P<word>True|False|None|true|false|null)
+      # How NumPy and torch print one number: np.float32(0.5), tensor(0.5, device='cuda:0').
+      | (?:tensor|array|(?:np|numpy)\.\w{{1,12}})\(\[?(?P<wrapped>{_NUMBER})\]?(?:,[^()]{{0,200}})?\)
+    )""",
+    re.VERBOSE,
+)
+_AS_JSON = {"(": "[", ")": "]", "True": "true", "False": "false", "None": "null"}
+
+
+def read_dict(text: str, start: int) -> tuple[dict[str, Any], int]:
+    """The dict whose brace is at `start`, and where it ends. NaNs and infinities become None."""
+    try:
+        data, end = _DECODER.raw_decode(text, start)
+    except RecursionError:
+        raise TooDeep from None
+    except ValueError:
+        as_json, end = _translate(text, start)
+        try:
+            data = _DECODER.decode(as_json)
+        except ValueError:
+            raise Unreadable("is neither JSON nor a Python dict", end) from None
+    return plain(data), end
+
+
+def plain(value: Any, depth: int = 1) -> Any:
+    """`value` as data that strict JSON can hold."""
+    if isinstance(value, dict | list):
+        if depth > DEPTH_LIMIT:
+            raise TooDeep
+        if isinstance(value, list):
+            return [plain(item, depth + 1) for item in value]
+        return {plain(key): plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    if type(value) is int and abs(value) >= 2**63:
+        return float(value) if abs(value) < 1e308 else None
+    return None if type(value) is float and not math.isfinite(value) else value
+
+
+def read_number(text: str) -> int | float | None:
+    """Raises a ValueError if `text` is no number."""
+    if not re.fullmatch(_NUMBER, text):
+        raise ValueError(text)
+    number: int | float | None = plain(
+        int(text) if len(text) < 19 and text.lstrip("+-").isdigit() else float(text)
+    )
+    return number
+
+
+def _translate(text: str, start: int) -> tuple[str, int]:
+    parts: list[str] = []
+    depth, at = 0, start
+    while token := _TOKEN.match(text, at):
+        kind, at = str(token.lastgroup), token.end()
+        part = _AS_JSON.get(token[kind], token[kind])
+        if kind == "text":
+            part = json.dumps(_unquoted(part, at))
+        elif kind in ("number", "wrapped"):
+            part = json.dumps(read_number(part))
+        elif part == ":" and not parts[-1].startswith('"'):
+            parts[-1] = f'"{parts[-1]}"'  # Python's keys may be numbers.
+        elif part in ("{", "["):
+            depth += 1
+            if depth > DEPTH_LIMIT:
+                raise TooDeep
+        elif part in ("}", "]"):
+            depth -= 1
+            if parts[-1] == ",":
+                parts.pop()
+        parts.append(part)
+        if not depth:
+            return " ".join(parts), at
+    rest = text[at : at + 40].strip()
+    if "}" not in text[at : at + 4096]:
+        raise Unreadable("is cut off", at)
+    raise Unreadable(f"is neither JSON nor a Python dict from {rest[:20]!r} on", at)
+
+
+def _unquoted(literal: str, at: int) -> str:
+    if "\\" not in literal:
+        return literal[1:-1]
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # About escapes such as those of a Windows path.
+            return str(ast.literal_eval(literal))  # One string literal, as the token's pattern ensures.
+    except (SyntaxError, ValueError):
+        raise Unreadable("has a string with a broken escape", at) from None

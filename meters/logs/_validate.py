@@ -1,0 +1,71 @@
+"""The strict door: every record of a log through `parse_record`, in constant memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import orjson
+
+from meters.logs._dialects import NotARecord, records_in
+from meters.logs._scan import Found, scan
+from meters.logs._source import Problem, Source
+from meters.schemas._parse import InvalidRecord, parse_record
+
+
+class Fault(NamedTuple):
+    file: str
+    line: int
+    key: str
+    reason: str
+
+
+@dataclass
+class Validation:
+    valid: int = 0
+    invalid: int = 0
+    exportable: int = 0  # Invalid as written, but valid once their dialect is normalised.
+    other_lines: int = 0
+
+    def faults(self, source: Source) -> Iterator[Fault]:
+        # A job's output may hold anything between its records. A .jsonl file may not.
+        only_records = source.name.removesuffix(".gz").endswith(".jsonl")
+        for chunk in source.chunks():
+            if isinstance(chunk, Problem):
+                self.invalid += 1
+                yield Fault(source.name, chunk.line, "record", chunk.reason)
+                continue
+            for number, line in enumerate(chunk[1], chunk[0]):
+                for key, reason in self._line_faults(line, only_records):
+                    yield Fault(source.name, number, key, reason)
+
+    def _line_faults(self, line: bytes, only_records: bool) -> Iterator[tuple[str, str]]:
+        found, reason = scan(line)
+        meant = [each for each in found if only_records or _is_meant_as_record(each)]
+        for each in meant:
+            try:
+                parse_record(each.text)
+                self.valid += 1
+            except InvalidRecord as error:
+                self.invalid += 1
+                self.exportable += _passes_once_normalised(each)
+                yield from error.faults
+        if not (meant or reason) and line.strip():
+            self.other_lines += not only_records
+            reason = "is not a JSON object" if only_records else None
+        if reason:
+            self.invalid += 1
+            yield "record", reason
+
+
+def _is_meant_as_record(found: Found) -> bool:
+    try:
+        return "_type" in found.data or bool(records_in(found.data, found.tagged))
+    except NotARecord:
+        return True
+
+
+def _passes_once_normalised(found: Found) -> bool:
+    try:
+        return bool([parse_record(orjson.dumps(wire)) for wire in records_in(found.data, found.tagged)])
+    except ValueError:
+        return False

@@ -1,0 +1,43 @@
+"""Records that keep what `parse_record` would reject, for the log reader."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any
+
+from pydantic import ValidationError
+
+from meters.schemas._base import in_order, wire_keys
+from meters.schemas._fields import read_eta, read_progress, read_ram, read_size
+from meters.schemas._records import MODEL_OF_TYPE, Stats
+
+_READERS: dict[str, Callable[[object], Any]] = {
+    "epoch": read_progress,
+    "iter": read_progress,
+    "cur_epoch": read_progress,
+    "eta": read_eta,
+    "gpu_mem": read_size,
+    "gpu_reserved": read_size,
+    "RAM": read_ram,
+}
+
+
+def lenient_record(wire: dict[str, Any]) -> Stats:
+    """An attribute is typed where its value can be read, and is the value as written where it can't."""
+    model = MODEL_OF_TYPE[wire["_type"]]
+    wire = {key: deepcopy(value) if isinstance(value, dict | list) else value for key, value in wire.items()}
+    with suppress(ValidationError):
+        return in_order(model.model_validate(wire), wire)
+    record, names = model.model_construct(), wire_keys(model)
+    extra = record.__pydantic_extra__
+    assert extra is not None
+    for key, value in wire.items():
+        if key not in names:
+            extra[key] = value
+            continue
+        if key in _READERS:
+            with suppress(ValueError):
+                value = _READERS[key](value)
+        record.__dict__[names[key]] = value
+        record.model_fields_set.add(names[key])
+    return in_order(record, wire)
