@@ -7,6 +7,9 @@ READY := .venv/.ready
 demo: $(READY)
 	rm -f runs/demo/stats.jsonl
 	$(BIN)/python docs/examples/digits.py
+	$(BIN)/meters validate runs/demo/stats.jsonl
+	$(BIN)/meters summary runs/demo/stats.jsonl
+	$(BIN)/meters plot runs/demo/stats.jsonl -o runs/demo/plot.png
 
 test: $(READY)
 	$(BIN)/ruff check .

@@ -7,12 +7,13 @@ import pytest
 
 from meters._errors import require
 from tests import generated
-from tests.support import ROOT, python
+from tests.support import DATA, ROOT, python
 
 MAY_IMPORT = {
     "schemas": set(),
     "_runtime": set(),
     "sinks": {"schemas"},
+    "logs": {"schemas"},
     "metrics": {"schemas", "_runtime"},
     "_meter": {"schemas", "_runtime", "sinks", "metrics"},
 }
@@ -89,3 +90,10 @@ def test_an_install_meters_plain_numbers_without_torch(tmp_path, source):
     clean = tmp_path / "env" / "bin" / "python"
     run(sys.executable, "-m", "pip", "--python", clean, "install", "--no-compile", target)
     assert run(clean, "-I", "-c", PLAIN_NUMBERS) == "1.5 50.0\n"
+    command = clean.with_name("meters")
+    for arguments in (
+        ["summary", DATA / "format_1.jsonl"],
+        ["validate", DATA / "format_1.jsonl"],
+        ["schema"],
+    ):
+        assert run(command, *arguments)

@@ -1,0 +1,5 @@
+import sys
+
+from meters._cli import main
+
+sys.exit(main())
