@@ -67,7 +67,7 @@ def describe(name, thing):
     if inspect.isclass(thing) and not name.startswith("meters.metrics"):
         for member, value in inspect.getmembers(thing):
             function = value.fget if isinstance(value, property) else value
-            if not member.startswith("_") and getattr(function, "__module__", "").startswith("meters."):
+            if not member.startswith("_") and str(getattr(function, "__module__", "")).startswith("meters."):
                 yield from describe(f"{name}.{member}", value)
 
 

@@ -59,7 +59,11 @@ def scan(line: bytes) -> tuple[list[Found], str | None]:
         unread.append(text[read_to:start] + "…")
         read_to = at
     rest = "".join(unread) + text[read_to:]
-    return found, (reason or "is cut off") if _looks_like_a_record(rest) else None
+    if not _looks_like_a_record(rest):
+        return found, None
+    return found, reason or (
+        "is cut off" if "{" in rest else "is only a part of a record; write each on one line"
+    )
 
 
 def _looks_like_a_record(text: str) -> bool:

@@ -95,7 +95,7 @@ def test_other_lines_are_no_record_and_no_problem(read, noise):
         (GOOD[:20] + GOOD, "neither JSON nor", 2),
         (GOOD[:-4] + GOOD, "cut off", 2),
         (GOOD + GOOD[:20], "cut off", 2),
-        ('  "_type": "train_iter",', "cut off", 1),
+        ('  "_type": "train_iter",', "on one line", 1),
         ('json_stats: {"a": 1}', "no dialect", 1),
         ('{"loss": 0.5, "epoch": 0.25}', "no dialect", 1),
         ('{"_type": "train_iter", "_v": 2}', "upgrade meters", 1),
