@@ -254,6 +254,8 @@ class Recorder:
         wire = self._head(self._epoch_type, epoch, None, report)
         wire |= {key: series.mean() for key, series in report.series.items()}
         wire |= report.scores(self.settings.metrics)
+        if any(metric.for_ava_scripts for metric in self.settings.metrics):
+            wire["cur_epoch"], wire["mode"] = str(epoch + 1), self.settings.mode
         for key in dict.fromkeys(key for values in given for key in values):
             numbers = [values[key] for values in given if key in values]
             good = [number for number in numbers if math.isfinite(number)]

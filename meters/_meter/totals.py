@@ -98,9 +98,9 @@ class Totals:
             metric = self._metrics[index]
             if isinstance(metric, MeanMetric):
                 sums += metric.digest(measured)
-            elif isinstance(metric, KeptMetric):
-                chunks[index] = metric.digest(measured)
-                check_same_width(metric, [*self.kept[index][:1], chunks[index]])
+            elif isinstance(metric, KeptMetric) and (chunk := metric.digest(measured)):
+                check_same_width(metric, [*self.kept[index][:1], chunk])
+                chunks[index] = chunk
         return sums, chunks
 
     def _apply(self, update: Update) -> None:

@@ -116,6 +116,7 @@ def fetch(tensors: Sequence[Any]) -> list[HostArray]:
         start = 0
         for index in indices:
             end = start + tensors[index].numel()
-            arrays[index] = flat[start:end].reshape(tuple(tensors[index].shape))
+            # Copied: a view that a metric keeps would keep the whole transfer alive.
+            arrays[index] = flat[start:end].reshape(tuple(tensors[index].shape)).copy()
             start = end
     return [arrays[index] for index in range(len(tensors))]

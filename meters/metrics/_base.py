@@ -6,6 +6,7 @@ it. What it returns reaches `digest` on the host: at once, or when the meter's b
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 from meters._errors import whole_number
@@ -56,15 +57,17 @@ class Batch(NamedTuple):
 
 
 class Metric(ABC):
+    for_ava_scripts = False  # Whether epoch records also get `cur_epoch` and `mode`.
+
     @property
     @abstractmethod
     def keys(self) -> tuple[str, ...]:
         """The keys that it adds to records."""
 
     @property
-    @abstractmethod
     def bests(self) -> tuple[str, ...]:
         """The bests that a ValMeter keeps for it, such as `min_top1_err`. The main one comes first."""
+        return tuple(f"{'min' if key.endswith('_err') else 'max'}_{key}" for key in self.keys)
 
     @property
     @abstractmethod
@@ -88,12 +91,20 @@ class KeptMetric(Metric):
     """A score of the whole epoch, for which rows of predictions are kept."""
 
     @abstractmethod
-    def digest(self, measured: Sequence[HostArray]) -> tuple[HostArray, ...]:
-        """Check the values, and return the columns to keep."""
+    def digest(self, measured: Sequence[Array]) -> tuple[HostArray, ...]:
+        """Check the values, and return the columns to keep, if any."""
 
     @abstractmethod
     def compute(self, *columns: HostArray) -> Mapping[str, float | None]:
         """The keys' values, from the columns of every batch joined."""
+
+
+def checked_fraction(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not 0 <= float(value) <= 1:
+        raise ValueError(f"{name} must be from 0 to 1, not {value}")
+    return float(value)
 
 
 def checked_ks(ks: Iterable[int]) -> tuple[int, ...]:

@@ -21,7 +21,7 @@ class Ranked(NamedTuple):
 
 def rank_labels(preds: Array, labels: Array, ignore_index: int | None, head: str = "") -> Ranked:
     """Where each label stands among its row's scores. `head` follows the arguments' names in errors."""
-    soft = _check_shapes(preds, labels, head)
+    soft = check_shapes(preds, labels, head)
     if is_pending(preds):
         return _rank_on_device(preds, beside(labels, preds), soft, ignore_index)
     if is_pending(labels):
@@ -34,8 +34,7 @@ def rank_labels(preds: Array, labels: Array, ignore_index: int | None, head: str
     if not len(labels) or all_count(labels, classes, ignore_index):
         return Ranked(host_ranks(preds, labels), classes)
     ignored = labels == ignore_index
-    if len(bad := labels[((labels < 0) | (labels >= classes)) & ~ignored]):
-        raise _out_of_range(f"labels{head} holds {bad[0]}", classes)
+    check_in_range(labels[~ignored], classes, head)
     ranks = host_ranks(preds, np.where(ignored, 0, labels))
     return Ranked(np.where(ignored, IGNORED, ranks), classes)
 
@@ -47,6 +46,11 @@ def all_count(labels: HostArray, classes: int, ignore_index: int | None) -> bool
     return bool(unsigned.item(unsigned.argmax()) < classes) and (ignore_index is None or ignore_index < 0)
 
 
+def check_in_range(labels: HostArray, classes: int, head: str = "") -> None:
+    if len(bad := labels[(labels < 0) | (labels >= classes)]):
+        raise _out_of_range(f"labels{head} holds {bad[0]}", classes)
+
+
 def hard_labels(soft: HostArray, head: str = "") -> HostArray:
     sums = soft.sum(-1, dtype=np.float64)
     if len(bad := sums[~(sums <= _SOFT_SUM_LIMIT)]):
@@ -56,8 +60,8 @@ def hard_labels(soft: HostArray, head: str = "") -> HostArray:
 
 
 def count_misses(ranked: Ranked, ks: Sequence[int]) -> Array:
-    """The two fault counts, the rows that count, and for each k the rows outside the top k."""
-    ranks = ranked.ranks
+    """The two fault counts, the rows that count, and the rows outside each top k that there is."""
+    ranks, ks = ranked.ranks, [k for k in ks if k <= ranked.classes]
     if ranked.faults is None:
         return [0, 0, *[int(np.count_nonzero(ranks >= k)) for k in (0, *ks)]]
     return loaded_torch().stack([*ranked.faults, *[(ranks >= k).sum() for k in (0, *ks)]])
@@ -73,7 +77,7 @@ def read_misses(counts: Array, classes: int, head: str = "") -> list[int]:
     return rest
 
 
-def _check_shapes(preds: Array, labels: Array, head: str) -> bool:
+def check_shapes(preds: Array, labels: Array, head: str = "") -> bool:
     """Return whether the labels are soft."""
     shape, given = tuple(preds.shape), tuple(labels.shape)
     if len(shape) < 2 or not shape[-1]:

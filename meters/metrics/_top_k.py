@@ -34,17 +34,13 @@ class TopK(MeanMetric):
         return tuple(f"top{k}_err" for k in self.ks)
 
     @property
-    def bests(self) -> tuple[str, ...]:
-        return tuple(f"min_{key}" for key in self.keys)
-
-    @property
     def identity(self) -> str:
         return f"TopK({', '.join(map(str, self.ks))}, ignore_index={self.ignore_index})"
 
     def measure(self, batch: Batch) -> Sequence[Array]:
         preds, labels = batch.arrays(self, preds=batch.preds, labels=batch.labels)
         ranked = rank_labels(preds, labels, self.ignore_index)
-        return count_misses(ranked, [k for k in self.ks if k <= ranked.classes]), ranked.classes
+        return count_misses(ranked, self.ks), ranked.classes
 
     def digest(self, measured: Sequence[Array]) -> list[tuple[str, float, int]]:
         rows, *misses = read_misses(*measured)

@@ -136,5 +136,7 @@ NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Percent = Annotated[float, Field(ge=0, le=100, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
 
+Tally = int | Number  # An integer from our metrics, but a user's own key of that name may hold a mean.
+
 FORMAT_VERSION = 1
 Version = Annotated[int, Field(ge=1, le=FORMAT_VERSION), BeforeValidator(_whole)]

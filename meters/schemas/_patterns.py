@@ -43,11 +43,14 @@ PATTERNS = (
         high=100,
     ),
     KeyPattern(
-        r"^([^/]+_)?top[0-9]+_acc$",
+        r"^([^/]+_)?(top[0-9]+|binary)_acc$",
         "verb_top1_acc",
-        "Top-k accuracy, in percent. With `max_` in front, the highest of any epoch so far.",
+        "Top-k or binary accuracy, in percent. With `max_` in front, the highest of any epoch so far.",
         low=0,
         high=100,
+    ),
+    KeyPattern(
+        r"^max_(map|precision|recall|f1|auc)$", "max_map", "The highest of that score in any epoch so far."
     ),
     KeyPattern(r"^dt_.+$", "dt_forward", "Mean seconds per iteration in the section of that name.", low=0),
     KeyPattern(r"^lr/.+$", "lr/head", "The latest of one of several learning rates."),

@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args
 from pydantic import Field
 
 from meters.schemas._base import Record, wire_keys
-from meters.schemas._fields import Count, Eta, Memory, NonNegative, Number, Percent, Position, Size
+from meters.schemas._fields import Count, Eta, Memory, NonNegative, Number, Percent, Position, Size, Tally
 
 
 class Stats(Record):
@@ -78,7 +78,34 @@ class _Val(MeterStats):
     """The name of the val set, if the meter was given one."""
 
 
-class _Epoch(MeterStats):
+class _Scores(MeterStats):
+    """Keys that only some metrics write. Scores have no range: other meters leave the names to the user."""
+
+    map: Number | None = None
+    """Mean average precision, as a fraction. From MeanAP, FrameMAP, and MultiView with `multi_label`."""
+    binary_acc: Percent | None = None
+    """Accuracy in percent. From Binary."""
+    precision: Number | None = None
+    """The fraction of predicted positives that are right. From Binary."""
+    recall: Number | None = None
+    """The fraction of true positives that are found. From Binary."""
+    f1: Number | None = None
+    """The harmonic mean of precision and recall, as a fraction. From Binary."""
+    auc: Number | None = None
+    """The area under the ROC curve, as a fraction. From Binary."""
+    tp: Tally | None = None
+    """The number of true positives. From Binary."""
+    fp: Tally | None = None
+    """The number of false positives. From Binary."""
+    tn: Tally | None = None
+    """The number of true negatives. From Binary."""
+    fn: Tally | None = None
+    """The number of false negatives. From Binary."""
+    incomplete_videos: Tally | None = None
+    """The number of videos that were scored on fewer than `num_clips` clips. From MultiView."""
+
+
+class _Epoch(_Scores):
     duration: NonNegative | None = None
     """Seconds from the start of the epoch's first iteration to the end of its last, pauses included."""
     slowest_rank: Count | None = None
@@ -130,8 +157,7 @@ MODEL_OF_TYPE = {kind: model for model in MODELS for kind in get_args(model.mode
 PLACED_TYPES = ("train_iter", "train_epoch", "val_iter", "val_epoch")
 POSITION_KEYS = ("epoch", "cur_epoch", "iter", "step")
 
-# Keys that only some metrics write.
-SCORE_KEYS: frozenset[str] = frozenset()
+SCORE_KEYS = frozenset(wire_keys(_Scores).keys() - wire_keys(MeterStats).keys())
 
 _BOOKKEEPING = {key for model in MODELS for key in wire_keys(model)} - SCORE_KEYS
 _BOOKKEEPING -= {"loss", "top1_err", "top5_err", "lr", "grad_norm"}

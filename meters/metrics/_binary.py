@@ -1,0 +1,92 @@
+"""The scores of a yes-or-no classifier."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from meters._runtime.arrays import Array, HostArray, snapshot
+from meters.metrics._base import Batch, KeptMetric, checked_fraction
+from meters.metrics._scores import as_floats, check_targets, split_targets
+
+
+@dataclass(frozen=True)
+class Binary(KeptMetric):
+    """Accuracy, precision, recall, F1, AUC and the four counts, from `(N,)` or `(N, 2)` scores.
+
+    A sample is positive when its probability is at or above `threshold`. With `logits`, the scores are
+    logits, and `threshold` is still a probability.
+    """
+
+    threshold: float = 0.5
+    logits: bool = False
+
+    keys = ("binary_acc", "precision", "recall", "f1", "auc", "tp", "fp", "tn", "fn")
+    bests = ("max_f1", "max_binary_acc", "max_precision", "max_recall", "max_auc")
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "threshold", checked_fraction("threshold", self.threshold))
+
+    @property
+    def identity(self) -> str:
+        return f"Binary(threshold={self.threshold}, logits={bool(self.logits)})"
+
+    def measure(self, batch: Batch) -> Sequence[Array]:
+        preds, labels = batch.arrays(self, preds=batch.preds, labels=batch.labels)
+        rows = preds.shape[0] if preds.ndim else -1
+        if tuple(preds.shape) not in ((rows,), (rows, 1), (rows, 2)) or tuple(labels.shape) not in (
+            (rows,),
+            (rows, 1),
+        ):
+            raise ValueError(
+                f"labels has shape {tuple(labels.shape)} and preds {tuple(preds.shape)}; "
+                "pass labels as (samples,), and preds as (samples,) or (samples, 2)"
+            )
+        return snapshot(preds if preds.ndim == 2 else preds[:, None]), *split_targets(labels.reshape(-1))
+
+    def digest(self, measured: Sequence[Array]) -> tuple[HostArray, ...]:
+        scores, positive, others = measured
+        check_targets(others)
+        scores = as_floats(scores)
+        if not self.logits and len(bad := scores[(scores < 0) | (scores > 1)]):
+            raise ValueError(
+                f"preds holds {bad[0]:g}, which is no probability; for logits, use Binary(logits=True)"
+            )
+        if scores.shape[1] == 1:
+            return scores[:, 0], positive
+        # Logits are kept as they are: a sigmoid would round large ones into ties.
+        with np.errstate(invalid="ignore"):
+            if self.logits:
+                return scores[:, 1].astype(np.float64) - scores[:, 0], positive
+            return np.where(np.isnan(scores[:, 0]), scores[:, 0], scores[:, 1]), positive
+
+    def compute(self, *columns: HostArray) -> Mapping[str, float | None]:
+        scores, positive = columns
+        positives, negatives = scores[positive], np.sort(scores[~positive])
+        # A NaN fails both comparisons, so it is wrong whatever its label.
+        tp, tn = int((positives >= self._cut()).sum()), int((negatives < self._cut()).sum())
+        fn, fp = len(positives) - tp, len(negatives) - tn
+        ranked = positives[~np.isnan(positives)]
+        wins = (
+            negatives.searchsorted(ranked, "left").sum() + negatives.searchsorted(ranked, "right").sum()
+        ) / 2
+        return {
+            "binary_acc": _ratio(100 * (tp + tn), len(scores)),
+            "precision": _ratio(tp, tp + fp),
+            "recall": _ratio(tp, tp + fn),
+            "f1": _ratio(2 * tp, 2 * tp + fp + fn),
+            "auc": _ratio(float(wins), len(positives) * len(negatives)),
+            **{"tp": tp, "fp": fp, "tn": tn, "fn": fn},
+        }
+
+    def _cut(self) -> float:
+        if not self.logits:
+            return self.threshold
+        if self.threshold in (0, 1):
+            return math.inf if self.threshold else -math.inf
+        return math.log(self.threshold / (1 - self.threshold))
+
+
+def _ratio(part: float, whole: int) -> float | None:
+    return part / whole if whole else None

@@ -1,0 +1,134 @@
+"""Frame-level mean average precision, as in AVA."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from meters._runtime.arrays import Array, HostArray, as_array, is_float, is_pending, snapshot
+from meters.metrics._base import Batch, KeptMetric, checked_fraction
+from meters.metrics._frames import GroundTruth, frame_kind, frame_number, plain_frame
+from meters.metrics._scores import as_floats, by_class, precisions
+
+
+@dataclass(frozen=True, init=False)
+class FrameMAP(KeptMetric):
+    """`map`: PASCAL's all-point AP, averaged over the classes that have ground truth.
+
+    `ground_truth` is `(frame, box, label)` triples, with labels from 0. `preds` is
+    `{"boxes": (N, 4) xyxy, "scores": (N, C)}`, and `ids` has a frame for each box.
+    """
+
+    ground_truth: GroundTruth
+    iou: float
+
+    keys = ("map",)
+    for_ava_scripts = True
+
+    def __init__(self, ground_truth: Iterable[tuple[Any, Sequence[float], int]], iou: float = 0.5) -> None:
+        object.__setattr__(self, "iou", checked_fraction("iou", iou))
+        object.__setattr__(self, "ground_truth", GroundTruth(ground_truth))
+
+    @property
+    def identity(self) -> str:
+        return f"FrameMAP({self.ground_truth}, iou={self.iou})"
+
+    def measure(self, batch: Batch) -> Sequence[Array]:
+        preds, padding = batch.preds, batch.padding
+        if not isinstance(preds, Mapping) or not {"boxes", "scores"} <= preds.keys():
+            raise ValueError("preds must be a mapping of 'boxes', as (N, 4), and 'scores', as (N, C)")
+        if batch.ids is None:
+            raise ValueError("preds was given without ids, which FrameMAP needs")
+        frames = as_array("ids", batch.ids) if is_pending(batch.ids) else self._numbered(batch.ids)
+        boxes, scores = (as_array(f"preds[{key!r}]", preds[key]) for key in ("boxes", "scores"))
+        if len(frames) == 0 and boxes.shape[:1] == scores.shape[:1] == (0,) and scores.ndim == 1:
+            return ()  # Empty lists, which don't even tell the number of classes.
+        if tuple(boxes.shape) != (len(frames), 4) or scores.ndim != 2 or len(scores) != len(frames):
+            raise ValueError(
+                f"ids has {len(frames)} frames, and preds has boxes of shape {tuple(boxes.shape)} and scores of "
+                f"shape {tuple(scores.shape)}; pass a frame, four edges and a row of scores for each box"
+            )
+        if scores.shape[1] < self.ground_truth.classes:
+            raise ValueError(
+                f"preds has scores for {scores.shape[1]} classes, but ground_truth has the label "
+                f"{self.ground_truth.classes - 1}; labels count from 0"
+            )
+        # A sample may be a frame with any number of boxes, so a repeated one can't be cut off by its place.
+        # The batch is marked, and `compute` drops those of its boxes that it has from elsewhere too.
+        marked = padding is not None and (padding.repeats or padding.size not in (None, len(frames)))
+        if padding is not None and not marked:
+            frames, boxes, scores = (padding.cut("preds", array) for array in (frames, boxes, scores))
+        marked = marked and padding is not None and padding.valid != padding.size
+        return snapshot(frames), snapshot(boxes), snapshot(scores), int(marked), int(is_pending(frames))
+
+    def digest(self, measured: Sequence[Array]) -> tuple[HostArray, ...]:
+        if not measured:
+            return ()
+        frames, boxes, scores, marked, unnumbered = measured
+        try:
+            frames = self._numbered(frames) if unnumbered else frames
+        except TypeError as error:
+            raise ValueError(str(error)) from None
+        return frames, boxes.astype(np.float64), as_floats(scores), np.full(len(frames), bool(marked))
+
+    def compute(self, *columns: HostArray) -> Mapping[str, float | None]:
+        frames, boxes, scores = _without_repeats(*columns)
+        truth = self.ground_truth
+        box, true, iou = truth.overlaps(frames, boxes)
+        box, true, iou = (array[iou >= self.iou] for array in (box, true, iou))
+        # In each class, a box aims at the true box that it overlaps most; of those that do, the best hits.
+        aims = _first_of_each(box * truth.classes + truth.labels[true], -iou)
+        box, true = box[aims], true[aims]
+        score = scores[box, truth.labels[true]]
+        best = _first_of_each(true, -score)
+        hits, labels = score[best], truth.labels[true[best]]
+
+        each, totals = [], np.bincount(truth.labels)
+        for label, column in enumerate(by_class(scores[:, : truth.classes])):
+            if totals[label]:
+                # A NaN hits nothing, and stays among the scores as a miss.
+                own = hits[(labels == label) & ~np.isnan(hits)]
+                each.append(np.maximum.accumulate(precisions(column, own)).sum() / totals[label])
+        return {"map": float(np.mean(each))}
+
+    def _numbered(self, ids: Any) -> HostArray:
+        if isinstance(ids, str) or not isinstance(ids, Iterable) or getattr(ids, "ndim", 1) == 0:
+            raise ValueError(f"ids must have a frame for each box, not be {ids!r}")
+        if getattr(ids, "ndim", None) == 1 and self.ground_truth.kinds == {"int"} and _holds_ints(ids):
+            return np.asarray(ids, np.int64)
+        try:
+            frames = plain_frame(ids if hasattr(ids, "tolist") else list(ids))
+        except TypeError as error:
+            raise TypeError(f"ids: {error}") from None
+        if kinds := set(map(frame_kind, frames)) - self.ground_truth.kinds:
+            raise ValueError(
+                f"ids names frames by {min(kinds)}, and ground_truth by {min(self.ground_truth.kinds)}, "
+                "so none would match"
+            )
+        return np.array([frame_number(frame) for frame in frames], np.int64)
+
+
+def _holds_ints(ids: Any) -> bool:
+    return ids.dtype.kind in "iu" if isinstance(ids, np.ndarray) else not is_float(ids)
+
+
+def _first_of_each(groups: HostArray, order: HostArray) -> HostArray:
+    """For each group, the index of its member that is lowest in `order`."""
+    by_group = np.lexsort((order, groups))
+    first: HostArray = by_group[np.unique(groups[by_group], return_index=True)[1]]
+    return first
+
+
+def _without_repeats(
+    frames: HostArray, boxes: HostArray, scores: HostArray, marked: HostArray
+) -> tuple[HostArray, HostArray, HostArray]:
+    if not marked.any():
+        return frames, boxes, scores
+    rows = np.flatnonzero(np.isin(frames, frames[marked]))
+    places = np.column_stack([frames[rows], boxes[rows].view(np.int64)])
+    keep = ~marked
+    keep[
+        rows[_first_of_each(np.unique(places, axis=0, return_inverse=True)[1].reshape(-1), marked[rows])]
+    ] = True
+    return frames[keep], boxes[keep], scores[keep]

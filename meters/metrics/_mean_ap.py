@@ -1,0 +1,38 @@
+"""Mean average precision, for multi-label data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from meters._runtime.arrays import Array, HostArray, snapshot
+from meters.metrics._base import Batch, KeptMetric
+from meters.metrics._scores import (
+    as_floats,
+    check_multi_label,
+    check_targets,
+    mean_average_precision,
+    split_targets,
+)
+
+
+@dataclass(frozen=True)
+class MeanAP(KeptMetric):
+    """`map`, from `(N, C)` scores and `(N, C)` labels of 0 and 1.
+
+    Ties count as in scikit-learn. Classes with no positive are skipped.
+    """
+
+    keys = ("map",)
+    identity = "MeanAP()"
+
+    def measure(self, batch: Batch) -> Sequence[Array]:
+        preds, labels = batch.arrays(self, preds=batch.preds, labels=batch.labels)
+        check_multi_label(preds, labels)
+        return snapshot(preds), *split_targets(labels)
+
+    def digest(self, measured: Sequence[Array]) -> tuple[HostArray, ...]:
+        scores, positive, others = measured
+        check_targets(others)
+        return as_floats(scores), positive
+
+    def compute(self, *columns: HostArray) -> Mapping[str, float | None]:
+        return {"map": mean_average_precision(*columns)}

@@ -1,0 +1,94 @@
+"""Top-k accuracy of several heads, such as a verb and a noun."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from meters._errors import label_text
+from meters._runtime.arrays import Array, beside, is_pending, loaded_torch
+from meters.metrics._base import Batch, MeanMetric, checked_ks
+from meters.metrics._classes import IGNORED, Ranked, count_misses, rank_labels, read_misses
+
+
+@dataclass(frozen=True, init=False)
+class MultiHead(MeanMetric):
+    """`MultiHead("verb", "noun")` gives `verb_top1_acc` and so on, and `top1_acc` for all heads at once.
+
+    `preds` and `labels` are mappings by head, and each head is ranked as by `TopK`.
+    """
+
+    heads: tuple[str, ...]
+    ks: tuple[int, ...]
+
+    def __init__(self, *heads: str, ks: Sequence[int] = (1, 5)) -> None:
+        heads = tuple(label_text("each head", head) for head in heads)
+        if not heads or len(set(heads)) < len(heads):
+            raise ValueError(f"heads must be different names, such as MultiHead('verb', 'noun'), not {heads}")
+        for head in heads:
+            if "/" in head or f"{head}_".startswith(("_", "dt_", "min_", "max_")):
+                raise ValueError(f"the head {head!r} would make reserved keys; rename it")
+        object.__setattr__(self, "heads", heads)
+        object.__setattr__(self, "ks", checked_ks(ks))
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(key for head in ("", *self.heads) for key in self._keys_of(head))
+
+    @property
+    def identity(self) -> str:
+        return f"MultiHead({', '.join(map(repr, self.heads))}, ks={self.ks})"
+
+    def measure(self, batch: Batch) -> Sequence[Array]:
+        given: dict[str, Any] = {}
+        for head in self.heads:
+            given |= {
+                f"{name}[{head!r}]": self._of_head(name, getattr(batch, name), head) for name in _BY_HEAD
+            }
+        arrays = batch.arrays(self, **given)
+        if (remote := next(filter(is_pending, arrays), None)) is not None:
+            arrays = [beside(array, remote) for array in arrays]
+        pairs = zip(self.heads, arrays[::2], arrays[1::2], strict=True)
+        ranked = [rank_labels(preds, labels, -100, f"[{head!r}]") for head, preds, labels in pairs]
+        if len({tuple(preds.shape[:-1]) for preds in arrays[::2]}) > 1:
+            shapes = ", ".join(str(tuple(preds.shape)) for preds in arrays[::2])
+            raise ValueError(
+                f"the heads of preds have the shapes {shapes}; each needs a row for every sample"
+            )
+
+        # All heads are in the top k when the worst one is. A row that any head ignores doesn't count.
+        library = np if remote is None else loaded_torch()
+        ranks = [each.ranks for each in ranked]
+        worst = library.where(
+            reduce(library.minimum, ranks) == IGNORED, IGNORED, reduce(library.maximum, ranks)
+        )
+        ranked.append(Ranked(worst, min(each.classes for each in ranked), ranked[0].faults))
+        return [part for each in ranked for part in (count_misses(each, self.ks), each.classes)]
+
+    def digest(self, measured: Sequence[Array]) -> list[tuple[str, float, int]]:
+        sums = []
+        for head, counts, classes in zip((*self.heads, ""), measured[::2], measured[1::2], strict=True):
+            rows, *misses = read_misses(counts, classes, f"[{head!r}]")
+            sums += [
+                (key, 100.0 * (rows - n), rows) for key, n in zip(self._keys_of(head), misses, strict=False)
+            ]
+        return sums
+
+    def _keys_of(self, head: str) -> list[str]:
+        return [f"{head}_top{k}_acc".removeprefix("_") for k in self.ks]
+
+    def _of_head(self, name: str, by_head: Any, head: str) -> Any:
+        if by_head is None:
+            return None
+        if not isinstance(by_head, Mapping):
+            raise TypeError(
+                f"{name} must be a mapping with the heads {self.heads}, not {type(by_head).__name__}"
+            )
+        if head not in by_head:
+            raise ValueError(f"{name} has no head {head!r}; it has {list(by_head)}")
+        return by_head[head]
+
+
+_BY_HEAD = ("preds", "labels")

@@ -1,0 +1,102 @@
+"""Testing on several clips of each video."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from meters._errors import whole_number
+from meters._runtime.arrays import Array, HostArray, is_float, snapshot
+from meters.metrics._base import Batch, KeptMetric, checked_ks
+from meters.metrics._classes import check_in_range, check_shapes, hard_labels
+from meters.metrics._ranking import host_ranks
+from meters.metrics._scores import (
+    as_floats,
+    check_multi_label,
+    check_targets,
+    mean_average_precision,
+    split_targets,
+)
+
+
+@dataclass(frozen=True)
+class MultiView(KeptMetric):
+    """`top{k}_acc` over videos, or `map` with `multi_label`, from the sum or max of their clips' scores.
+
+    `ids` are clip numbers, and a video is `id // num_clips`. A repeated clip counts once. A video that lacks
+    some clips is scored on the rest, and counted in `incomplete_videos`.
+    """
+
+    num_clips: int
+    ensemble: Literal["sum", "max"] = "sum"
+    ks: Sequence[int] = (1, 5)
+    multi_label: bool = False
+
+    def __post_init__(self) -> None:
+        if self.ensemble not in ("sum", "max"):
+            raise ValueError(f"ensemble must be 'sum' or 'max', not {self.ensemble!r}")
+        object.__setattr__(self, "num_clips", whole_number("num_clips", self.num_clips, 1))
+        object.__setattr__(self, "ks", checked_ks(self.ks))
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return *(["map"] if self.multi_label else [f"top{k}_acc" for k in self.ks]), "incomplete_videos"
+
+    @property
+    def bests(self) -> tuple[str, ...]:
+        return tuple(f"max_{key}" for key in self.keys[:-1])
+
+    @property
+    def identity(self) -> str:
+        scoring = "multi_label=True" if self.multi_label else f"ks={self.ks}"
+        return f"MultiView({self.num_clips}, ensemble={self.ensemble!r}, {scoring})"
+
+    def measure(self, batch: Batch) -> Sequence[Array]:
+        ids, preds, labels = batch.arrays(self, ids=batch.ids, preds=batch.preds, labels=batch.labels)
+        if preds.ndim != 2 or tuple(ids.shape) != (len(preds),) or (is_float(ids) and len(ids)):
+            raise ValueError(
+                f"ids has shape {tuple(ids.shape)} and dtype {ids.dtype}, "
+                f"and preds has shape {tuple(preds.shape)}; pass an integer and a row of scores for each clip"
+            )
+        if self.multi_label:
+            check_multi_label(preds, labels)
+            return snapshot(ids), snapshot(preds), *split_targets(labels)
+        check_shapes(preds, labels)
+        return snapshot(ids), snapshot(preds), snapshot(labels), 0
+
+    def digest(self, measured: Sequence[Array]) -> tuple[HostArray, ...]:
+        ids, scores, labels, others = measured
+        check_targets(others)
+        if (ids < 0).any():
+            raise ValueError(f"ids holds {ids.min()}, but clips are numbered from 0")
+        if not self.multi_label:
+            labels = (hard_labels(labels) if labels.ndim == 2 else labels).astype(np.int64)
+            check_in_range(labels, scores.shape[1])
+        return ids.astype(np.int64), as_floats(scores), labels
+
+    def compute(self, *columns: HostArray) -> Mapping[str, float | None]:
+        ids, scores, labels = columns
+        # In order of clip number, so that a sum doesn't depend on the batches or the ranks.
+        clips, rows = np.unique(ids, return_index=True)
+        videos, starts, sizes = np.unique(clips // self.num_clips, return_index=True, return_counts=True)
+        pooled, truth = scores[rows[starts]].astype(np.float64), labels[rows[starts]]
+        pool = np.add if self.ensemble == "sum" else np.maximum
+        for view in range(1, sizes.max(initial=0)):
+            has = np.flatnonzero(sizes > view)
+            own = rows[starts[has] + view]
+            if len(differing := np.nonzero(labels[own] != truth[has])[0]):
+                raise ValueError(
+                    f"the clips of video {videos[has[differing[0]]]} have different labels; "
+                    f"check that ids // {self.num_clips} is the video, and call reset()"
+                )
+            with np.errstate(invalid="ignore"):
+                pooled[has] = pool(pooled[has], scores[own])
+
+        incomplete = {"incomplete_videos": int(np.count_nonzero(sizes < self.num_clips))}
+        if self.multi_label:
+            return {"map": mean_average_precision(pooled, truth), **incomplete}
+        ranks, ks = host_ranks(pooled, truth), [k for k in self.ks if k <= scores.shape[1]]
+        return {
+            f"top{k}_acc": 100 * int((ranks < k).sum()) / len(ranks) if len(ranks) else None for k in ks
+        } | incomplete
