@@ -32,4 +32,6 @@ schemas: $(READY)
 $(READY): pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
+	@# Only its log reader is used, in a test, so none of its training dependencies.
+	$(BIN)/python -m pip install --quiet --no-deps pycls==0.1.1
 	touch $@

@@ -12,6 +12,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset, random_split
 
 from meters import TrainMeter, ValMeter
+from meters.sinks import Console
 
 EPOCHS = 12
 
@@ -36,8 +37,8 @@ def main(log: Path) -> None:
     optimizer = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=EPOCHS * len(train_loader))
 
-    train = TrainMeter(len(train_loader), max_epoch=EPOCHS, sinks=log)
-    val = ValMeter(len(val_loader), max_epoch=EPOCHS, sinks=log)
+    train = TrainMeter(len(train_loader), max_epoch=EPOCHS, sinks=[log, Console()])
+    val = ValMeter(len(val_loader), max_epoch=EPOCHS, sinks=[log, Console()])
 
     for epoch in range(EPOCHS):
         model.train()
@@ -57,10 +58,8 @@ def main(log: Path) -> None:
             for x, y in val.track(val_loader, epoch):
                 logits = model(x)
                 val.update_stats(loss=nn.functional.cross_entropy(logits, y), preds=logits, labels=y)
-        stats = val.log_epoch_stats(epoch)
-        if stats.is_best:
+        if val.log_epoch_stats(epoch).is_best:
             torch.save(model.state_dict(), log.with_name("best.pt"))
-        print(f"epoch {stats.epoch}: top-1 error {stats.top1_err:.2f}%")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """Where records go. A sink is any callable that takes a record."""
 
+from meters.sinks._console import Console
 from meters.sinks._json_lines import JsonLines
 from meters.sinks._logger import Logger
+from meters.sinks._tensorboard import TensorBoard
 
-__all__ = ["JsonLines", "Logger"]
+__all__ = ["Console", "JsonLines", "Logger", "TensorBoard"]

@@ -1,10 +1,12 @@
 """The manual's code runs, and its links lead somewhere."""
 
 import re
+from unittest import mock
 
 import pytest
 import torch
 
+from meters import parse_record
 from tests.support import ROOT, VALIDATOR, python, read_lines
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,7 +28,7 @@ def stand_ins():
 
 
 def run_page(page):
-    """Run a page's Python blocks in order. One marked `python no-run` is left out."""
+    """Run a page's Python blocks in order."""
     names = stand_ins()
     for block in re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S):
         exec(compile(block, page.name, "exec"), names)
@@ -52,6 +54,17 @@ def test_the_recipes_give_what_they_promise(tmp_path, monkeypatch):
     assert last["lm"]["tokens"] == 100 * 4 * 12
     assert [wire["step"] for wire in read_lines("run/lm.jsonl") if wire["_type"] == "val_epoch"] == [50, 100]
     assert {"d/real", "d/fake", "g", "lr/d", "lr/g"} <= set(last["gan"])
+
+
+def test_the_trackers_get_flat_numbers(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_page(ROOT / "docs/sinks.md")
+    names["wandb"] = names["mlflow"] = tracker = mock.Mock()
+    record = parse_record({"_type": "val_epoch", "step": 3, "loss": 0.5, "gpu_mem": "1.00G"})
+    names["to_wandb"](record)
+    names["to_mlflow"](record)
+    numbers = {"val_epoch/step": 3, "val_epoch/loss": 0.5}
+    assert tracker.mock_calls == [mock.call.log(numbers), mock.call.log_metrics(numbers, step=3)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

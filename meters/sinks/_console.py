@@ -1,0 +1,67 @@
+"""Records for people."""
+
+from typing import Any
+
+from meters.schemas import Record
+from meters.schemas._records import is_measurement
+from meters.sinks._screens import Bar, screen
+from meters.sinks._stdout import surviving_stdout
+
+_MOST_VALUES = 8
+_LEFT_OUT = {"grad_norm", "tp", "fp", "tn", "fn"}
+
+
+class Console:
+    """A progress bar that moves at log points, and a line for each epoch:
+
+        val 3/90  loss 1.32  top1_err 31.2  top5_err 11.05  2,410/s  in 0:00:21  * best
+
+    Where stdout is neither a terminal nor Jupyter, the bar is a plain line at each log point. All instances
+    share one display.
+    """
+
+    def __call__(self, record: Record) -> None:
+        wire = record.to_dict()
+        phase, _, span = wire["_type"].partition("_")
+        meter = _printable(" ".join(str(part) for part in (phase, wire.get("name"), _rank(wire)) if part))
+        title = _printable(f"{meter} {wire.get('epoch', '')}".strip())
+        with surviving_stdout():
+            if span == "epoch":
+                screen().finish(
+                    meter, f"{title}  {_values(wire, ended=True)}", best=bool(wire.get("is_best"))
+                )
+            else:
+                done, total = getattr(record, "iter", None) or (wire.get("step") or 0, None)
+                screen().advance(meter, Bar(title, done, total, _values(wire, ended=False)))
+
+
+def _values(wire: dict[str, Any], *, ended: bool) -> str:
+    keys = [key for key in wire if is_measurement(key) and key not in _LEFT_OUT and not key.startswith("lr/")]
+    keys.sort(key=lambda key: key != "loss")
+    shown = [key for key in keys if key != "lr"][:_MOST_VALUES] + ["lr"] * ("lr" in wire)
+    parts = [f"{key} {_number(wire[key])}" for key in shown]
+    if wire.get("samples_per_sec") is not None:
+        parts.append(f"{_number(wire['samples_per_sec'])}/s")
+    elif wire.get("dt"):
+        parts.append(f"{_number(1 / wire['dt'])} it/s")
+    if ended and wire.get("duration") is not None:
+        parts.append(f"in {_number(wire['duration'])} s")
+    elif not ended and wire.get("eta"):
+        parts.append(f"eta {wire['eta']}")
+    if wire.get("nonfinite"):
+        parts.append(f"non-finite: {', '.join(wire['nonfinite'])}")
+    return _printable("  ".join(parts))
+
+
+def _rank(wire: dict[str, Any]) -> str | None:
+    return f"(rank {wire['rank']})" if "rank" in wire else None
+
+
+def _number(value: object) -> str:
+    if isinstance(value, int | float):
+        return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+    return "-" if value is None else str(value)
+
+
+def _printable(text: str) -> str:
+    return "".join(char if char.isprintable() else "?" for char in text)
