@@ -115,7 +115,7 @@ def save(recorder: Recorder, reader: UpdateReader) -> dict[str, Any]:
         fault=totals.fault,
         user_keys=recorder.keys.users,
         times=replace(timer.times, open_busy=timer.open_busy()),
-        sections={},
+        sections=recorder.sections.seconds,
         span_start=_Span(**recorder.span_start._asdict()),
     )
     return _State(
@@ -146,12 +146,13 @@ def load(data: Mapping[str, Any], recorder: Recorder, reader: UpdateReader) -> N
     timer.pace.gaps, timer.pace.gap_seconds = state.gaps, state.gap_seconds
 
     recorder.reset()
-    recorder.totals, recorder.timer = totals, timer
+    recorder.totals = totals
+    recorder.timer = recorder.sections.timer = timer
     recorder.position = Position(**asdict(state.position))
     recorder.span_start = Sums(**state.epoch.span_start.model_dump()) if own else EPOCH_START
     reader.loss_is_per_sample = state.loss_is_per_sample
     if own:
-        timer.times = state.epoch.times
+        timer.times, recorder.sections.seconds = state.epoch.times, state.epoch.sections
         recorder.keys.users = state.epoch.user_keys
     if recorder.bests:
         recorder.bests.values = state.bests

@@ -81,6 +81,11 @@ class Meter(Generic[IterStats, EpochStats]):
         """Work inside an iteration that isn't training. It counts in `eta` and `elapsed`, not in `dt`."""
         return self._recorder.timer.paused()
 
+    def section(self, name: str) -> AbstractContextManager[None]:
+        """A part of the iteration, whose mean time appears as `dt_<name>`. Sections nest and repeat."""
+        sections = self._recorder.sections
+        return sections.by_name.get(name) or sections.add(name)
+
     def reset(self) -> None:
         """Drop the epoch so far. Bests and the step count stay."""
         self._recorder.reset()

@@ -13,6 +13,7 @@ from meters._meter.keys import Keys
 from meters._meter.output import Output, Sinks, Wire
 from meters._meter.position import Position
 from meters._meter.report import EPOCH_START, Report, Sums
+from meters._meter.sections import Sections
 from meters._meter.series import finite
 from meters._meter.settings import Settings
 from meters._meter.timing import Timer, Times
@@ -33,6 +34,7 @@ class Recorder:
         self.keys = Keys(models, settings.metrics, bests.names if bests else ())
         self.position = Position()
         self.timer = Timer(warm_up=settings.log_period)
+        self.sections = Sections(self.timer)
         self._warned: set[str] = set()
         self.reset()
         # Last, so that no other bad argument leaves a file behind.
@@ -47,6 +49,7 @@ class Recorder:
         self.keys.users = {}
         self.position.reset()
         self.timer.reset()
+        self.sections.reset()
 
     def enter_loop(self, epoch: int, epoch_iters: int | None, start: int, accum_steps: int) -> None:
         """Settle what a checkpoint, a `break` or Ctrl-C left open, before `track` goes on from `start`."""
@@ -142,6 +145,7 @@ class Recorder:
 
     def drain(self) -> None:
         self.totals.drain()
+        self.sections.drain()
 
     def _close_open_iteration(self) -> None:
         position = self.position
@@ -186,7 +190,7 @@ class Recorder:
         output.deliver()
 
     def _wait_for_device(self) -> None:
-        if self.totals.backlog:
+        if self.totals.backlog or self.sections.pending:
             with self.timer.waiting_for_device():
                 self.drain()
 
@@ -205,7 +209,7 @@ class Recorder:
         }
 
     def _sums(self, times: Times) -> Sums:
-        return Sums.of(self.totals.counts, self.totals.nonfinite, {}, times)
+        return Sums.of(self.totals.counts, self.totals.nonfinite, self.sections.seconds, times)
 
     def _report(self, grad_norm_max: float, eta: float | None) -> Report:
         totals = self.totals

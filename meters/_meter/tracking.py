@@ -31,9 +31,9 @@ class SizedTracked(Tracked[T]):
         return self._length
 
 
-def length_of(batches: Iterable[object]) -> int | None:
+def length_of(batches: Iterable[object], name: str = "batches") -> int | None:
     if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
-        raise TypeError(f"batches must be iterable, such as a DataLoader, not {batches!r}")
+        raise TypeError(f"{name} must be iterable, such as a DataLoader, not {batches!r}")
     try:
         return len(batches) if isinstance(batches, Sized) else None
     except (

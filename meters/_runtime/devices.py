@@ -64,3 +64,13 @@ def device_name() -> str:
     with suppress(AttributeError, RuntimeError, AssertionError):
         return str(module.get_device_name())
     return str(module.__name__).rpartition(".")[2]
+
+
+def recorded_event() -> Any:
+    """A timing event, queued behind the work on the current CUDA stream. None if CUDA isn't in use."""
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_initialized() or torch.cuda.is_current_stream_capturing():
+        return None
+    event = torch.cuda.Event(enable_timing=True)
+    event.record()
+    return event
