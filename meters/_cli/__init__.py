@@ -47,5 +47,8 @@ def _parser() -> argparse.ArgumentParser:
     export = command("export", "write the records as a table, or as JSON lines in the format of meters")
     export.add_argument("-o", "--output", required=True, help="a .csv, .parquet or .jsonl file")
     export.add_argument("-t", "--type", help="one record type, such as val_epoch; by default all")
+    compare = command("compare", "tell whether run B is faster than run A", logs=False, json=True)
+    compare.add_argument("a", metavar="A", help="the log of the run before the change")
+    compare.add_argument("b", metavar="B", help="the log of the run after it")
     command("schema", "print the JSON Schema of all record types", logs=False)
     return parser

@@ -8,6 +8,7 @@ import warnings
 from argparse import Namespace
 from collections.abc import Sequence
 
+from meters import logs
 from meters._cli.files import reading, writing
 from meters._errors import MetersWarning
 from meters.logs import Log
@@ -96,12 +97,18 @@ def export(options: Namespace) -> int:
     return OK
 
 
+def compare(options: Namespace) -> int:
+    result = logs.compare(_read([options.a]), _read([options.b]))
+    print(json.dumps(result) if options.json else result)
+    return OK
+
+
 def schema(options: Namespace) -> int:
     print(json.dumps(json_schema(), indent=2))
     return OK
 
 
-_COMMANDS = {command.__name__: command for command in (summary, validate, plot, export, schema)}
+_COMMANDS = {command.__name__: command for command in (summary, validate, plot, export, compare, schema)}
 
 
 def _read(paths: Sequence[str]) -> Log:

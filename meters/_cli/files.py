@@ -2,41 +2,18 @@
 
 import os
 import sys
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from tempfile import TemporaryDirectory
 
+from meters.logs._progress import progress
 from meters.logs._source import OnRead
 
-_PATIENCE = 0.5  # Seconds of reading before a progress bar shows.
 
-
-@contextmanager
-def reading(paths: Sequence[str]) -> Iterator[OnRead | None]:
+def reading(paths: Sequence[str]) -> AbstractContextManager[OnRead]:
     """At a terminal, show the progress of a long read."""
     sizes = [0 if path == "-" else os.stat(os.path.expanduser(path)).st_size for path in paths]
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
-
-    columns = "reading", BarColumn(), DownloadColumn(binary_units=True), TimeRemainingColumn()
-    console = Console(stderr=True, soft_wrap=True)
-    bar = Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty())
-    task, began = bar.add_task("", total=sum(sizes) if all(sizes) else None), time.monotonic()
-
-    def on_read(size: int) -> None:
-        bar.advance(task, size)
-        if time.monotonic() - began >= _PATIENCE:
-            bar.start()
-
-    try:
-        yield on_read
-    finally:
-        if bar.live.is_started:
-            bar.stop()
+    return progress("reading", sum(sizes) if all(sizes) else None, in_bytes=True)
 
 
 @contextmanager

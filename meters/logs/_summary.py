@@ -22,13 +22,7 @@ class Summary(Displayed, dict[str, Any]):
     def _grids(self) -> list[Grid]:
         rows = [("log", ", ".join(self["files"])), ("records", _pairs(self["counts"]))]
         rows.append(("progress", _progress_text(self["progress"])))
-        for best in self["best"]:
-            place = "".join(
-                f" at {unit} {best[unit]}" for unit in ("epoch", "step") if best[unit] is not None
-            )
-            rows.append(
-                (f"best {best['name'] or ''}".strip(), f"{best['key']} {shown(best['value'])}{place}")
-            )
+        rows += [("best", best_text(best)) for best in self["best"]]
         rows += [(f"last {kind}", _pairs(values)) for kind, values in self["last"].items() if values]
         if self["dt"] is not None:
             rate = self["samples_per_sec"]
@@ -71,6 +65,12 @@ def best_epochs(store: Store) -> list[dict[str, Any]]:
         | {"file": store.files[table.files[best.row]]}
         for best in bests(table, np.arange(len(table)))
     ]
+
+
+def best_text(best: dict[str, Any]) -> str:
+    place = "".join(f" at {unit} {best[unit]}" for unit in ("epoch", "step") if best[unit] is not None)
+    name = "" if best["name"] is None else f"{best['name']}: "
+    return f"{name}{best['key']} {shown(best['value'])}{place}"
 
 
 def timed_table(store: Store, phase: str) -> Table:
