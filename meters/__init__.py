@@ -21,7 +21,7 @@ else:
         "parse_record": "meters.schemas",
         "read_log": "meters.logs",
     }
-    _PACKAGES = ("logs", "metrics", "schemas", "sinks")
+    _PACKAGES = ("logs", "metrics", "profiling", "schemas", "sinks")
 
     def __getattr__(name: str) -> object:
         if name in _HOMES:

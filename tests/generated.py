@@ -32,14 +32,15 @@ def snake(model):
 
 
 def key_tables():
+    holders_of = {}
+    for model in MODELS:
+        for name, field in model.model_fields.items():
+            attribute = f" The attribute is `{name}`." if field.alias else ""
+            row = f"| `{field.alias or name}` | {field.description}{attribute} |\n"
+            holders_of.setdefault(row, []).append(snake(model).removesuffix("_stats"))
     groups = {}
-    fields = {
-        field.alias or name: (name, field) for model in MODELS for name, field in model.model_fields.items()
-    }
-    for key, (name, field) in fields.items():
-        holders = tuple(snake(model).removesuffix("_stats") for model in MODELS if name in model.model_fields)
-        attribute = "" if name == key else f" The attribute is `{name}`."
-        groups.setdefault(holders, []).append(f"| `{key}` | {field.description}{attribute} |\n")
+    for row, holders in holders_of.items():
+        groups.setdefault(tuple(holders), []).append(row)
     text = ""
     for holders, rows in groups.items():
         title = "every record" if len(holders) == len(MODELS) else ", ".join(f"`{kind}`" for kind in holders)

@@ -43,18 +43,18 @@ class FrameMAP(KeptMetric):
         frames = as_array("ids", batch.ids) if is_pending(batch.ids) else self._numbered(batch.ids)
         boxes, scores = (as_array(f"preds[{key!r}]", preds[key]) for key in ("boxes", "scores"))
         if len(frames) == 0 and boxes.shape[:1] == scores.shape[:1] == (0,) and scores.ndim == 1:
-            return ()  # Empty lists, which don't even tell the number of classes.
+            return ()  # Empty lists don't even tell the number of classes.
         if tuple(boxes.shape) != (len(frames), 4) or scores.ndim != 2 or len(scores) != len(frames):
             raise ValueError(
-                f"ids has {len(frames)} frames, and preds has boxes of shape {tuple(boxes.shape)} and scores of "
-                f"shape {tuple(scores.shape)}; pass a frame, four edges and a row of scores for each box"
+                f"ids has {len(frames)} frames, and preds has boxes of shape {tuple(boxes.shape)} "
+                f"and scores of shape {tuple(scores.shape)}; pass one row of each for each box"
             )
         if scores.shape[1] < self.ground_truth.classes:
             raise ValueError(
                 f"preds has scores for {scores.shape[1]} classes, but ground_truth has the label "
                 f"{self.ground_truth.classes - 1}; labels count from 0"
             )
-        # A sample may be a frame with any number of boxes, so a repeated one can't be cut off by its place.
+        # A sample may be a frame with any number of boxes, so a repeat can't be cut off by its place.
         # The batch is marked, and `compute` drops those of its boxes that it has from elsewhere too.
         marked = padding is not None and (padding.repeats or padding.size not in (None, len(frames)))
         if padding is not None and not marked:

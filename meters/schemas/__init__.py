@@ -4,9 +4,18 @@ from meters.schemas._base import Record
 from meters.schemas._fields import Progress, Ram
 from meters.schemas._json_schema import json_schema
 from meters.schemas._parse import parse_record
-from meters.schemas._records import TrainEpochStats, TrainIterStats, ValEpochStats, ValIterStats
+from meters.schemas._records import (
+    LoaderEpochStats,
+    LoaderIterStats,
+    TrainEpochStats,
+    TrainIterStats,
+    ValEpochStats,
+    ValIterStats,
+)
 
 __all__ = [
+    "LoaderEpochStats",
+    "LoaderIterStats",
     "Progress",
     "Ram",
     "Record",

@@ -150,7 +150,39 @@ class ValEpochStats(_Val, _Epoch):
     """Whether the key that the meter follows is better than in every earlier epoch."""
 
 
-MODELS: tuple[type[Stats], ...] = (TrainIterStats, TrainEpochStats, ValIterStats, ValEpochStats)
+class _Loader(Stats):
+    batches: Count | None = None
+    """Batches in the record's span."""
+    duration: NonNegative | None = None
+    """Seconds spent waiting for those batches. `samples_per_sec` is over that; `dt` leaves out the first."""
+    first_batch_time: NonNegative | None = None
+    """Seconds spent waiting for the epoch's first batch, in the records whose span has it."""
+
+
+class LoaderIterStats(_Loader):
+    """One period of `benchmark_loader`."""
+
+    type: Literal["loader_iter"] = Field(alias="_type")
+    """The kind of record."""
+
+
+class LoaderEpochStats(_Loader):
+    """One epoch of `benchmark_loader`."""
+
+    type: Literal["loader_epoch"] = Field(alias="_type")
+    """The kind of record."""
+    env: dict[str, Any] | None = Field(None, alias="_env")
+    """Versions, the device, cores, threads and the one-minute load average. No host or user name."""
+
+
+MODELS: tuple[type[Stats], ...] = (
+    TrainIterStats,
+    TrainEpochStats,
+    ValIterStats,
+    ValEpochStats,
+    LoaderIterStats,
+    LoaderEpochStats,
+)
 MODEL_OF_TYPE = {kind: model for model in MODELS for kind in get_args(model.model_fields["type"].annotation)}
 
 # A record of these types must say where in the run it is, by one of these keys.
@@ -160,7 +192,8 @@ POSITION_KEYS = ("epoch", "cur_epoch", "iter", "step")
 SCORE_KEYS = frozenset(wire_keys(_Scores).keys() - wire_keys(MeterStats).keys())
 
 _BOOKKEEPING = {key for model in MODELS for key in wire_keys(model)} - SCORE_KEYS
-_BOOKKEEPING -= {"loss", "top1_err", "top5_err", "lr", "grad_norm"}
+# `batches` and `first_batch_time` are a loader's measurements, and in other records a user's own keys.
+_BOOKKEEPING -= {"loss", "top1_err", "top5_err", "lr", "grad_norm", "batches", "first_batch_time"}
 
 
 def is_measurement(key: str) -> bool:

@@ -1,5 +1,6 @@
 """Records for people."""
 
+from datetime import timedelta
 from typing import Any
 
 from meters.schemas import Record
@@ -14,7 +15,7 @@ _LEFT_OUT = {"grad_norm", "tp", "fp", "tn", "fn"}
 class Console:
     """A progress bar that moves at log points, and a line for each epoch:
 
-        val 3/90  loss 1.32  top1_err 31.2  top5_err 11.05  2,410/s  in 0:00:21  * best
+        val 3/90  loss 1.32  top1_err 31.2  top5_err 11.05  2,410/s  in 20.7s  * best
 
     Where stdout is neither a terminal nor Jupyter, the bar is a plain line at each log point. All instances
     share one display.
@@ -45,7 +46,8 @@ def _values(wire: dict[str, Any], *, ended: bool) -> str:
     elif wire.get("dt"):
         parts.append(f"{_number(1 / wire['dt'])} it/s")
     if ended and wire.get("duration") is not None:
-        parts.append(f"in {_number(wire['duration'])} s")
+        took = wire["duration"]
+        parts.append(f"in {took:.1f}s" if took < 60 else f"in {timedelta(seconds=round(took))}")
     elif not ended and wire.get("eta"):
         parts.append(f"eta {wire['eta']}")
     if wire.get("nonfinite"):
