@@ -72,12 +72,13 @@ class Recorder:
             self.catch_up()
         self.timer.end_iteration()
         self.totals.end_iteration()
+        # No call or branch among these lines, so Ctrl-C can't count a step and lose its record.
         position.open = None
         position.step += 1
         position.iterations = index + 1
-        if position.iterations % self.settings.log_period:
+        position.due = position.iterations % self.settings.log_period == 0
+        if not position.due:
             return False
-        position.due = True
         self._log_iteration()
         return True
 

@@ -118,7 +118,7 @@ class _Spelled:
 
 def _whole(value: object) -> object:
     """JSON has one kind of number, so `3.0` is an integer."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**63 else value
 
 
 _progress = _Spelled(Progress, _PROGRESS, _read_progress_in_range)

@@ -115,6 +115,13 @@ def test_what_looks_like_a_record_is_never_dropped_silently(
 
 
 def test_a_record_out_of_range_is_kept_as_written(read):
-    wire = ITER | {"iter": "20/5", "top1_err": 319.8, "eta": "soon", "loss": "high", "f1(ego)": [1, 2]}
+    wire = ITER | {
+        "iter": "20/5",
+        "top1_err": 319.8,
+        "eta": "soon",
+        "loss": "high",
+        "step": 1e300,
+        "f1(ego)": [1, 2],
+    }
     [record] = read(json.dumps(wire)).records()
-    assert (record.to_dict(), record.iter.current, record.top1_err) == (wire, 20, 319.8)
+    assert (json.loads(record.to_json()), record.iter.current, record.top1_err) == (wire, 20, 319.8)
