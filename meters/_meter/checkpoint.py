@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
+from meters._meter.loaders import Loaded
 from meters._meter.position import Position
 from meters._meter.recorder import Recorder
 from meters._meter.report import EPOCH_START, Sums
@@ -78,6 +79,7 @@ class _Epoch(_Stored):
     times: Times
     sections: dict[str, float]
     span_start: _Span
+    loaded: Loaded
 
 
 class _State(_Stored):
@@ -86,9 +88,11 @@ class _State(_Stored):
     name: str | None
     metrics: list[str]
     rank: NonNegativeInt
+    ranks: NonNegativeInt
     position: Position
     bests: dict[str, int | float | None]
     elapsed: float
+    pace: float
     gaps: NonNegativeInt
     gap_seconds: float
     loss_is_per_sample: bool
@@ -117,6 +121,7 @@ def save(recorder: Recorder, reader: UpdateReader) -> dict[str, Any]:
         times=replace(timer.times, open_busy=timer.open_busy()),
         sections=recorder.sections.seconds,
         span_start=_Span(**recorder.span_start._asdict()),
+        loaded=reader.loaded,
     )
     return _State(
         version=VERSION,
@@ -124,9 +129,11 @@ def save(recorder: Recorder, reader: UpdateReader) -> dict[str, Any]:
         name=recorder.settings.name,
         metrics=recorder.settings.metric_names,
         rank=ranks.place()[0],
+        ranks=ranks.place()[1],
         position=recorder.position,
         bests=recorder.bests.values if recorder.bests else {},
         elapsed=timer.elapsed(),
+        pace=timer.pace.per_iteration(),
         gaps=timer.pace.gaps,
         gap_seconds=timer.pace.gap_seconds,
         loss_is_per_sample=reader.loss_is_per_sample,
@@ -144,8 +151,11 @@ def load(data: Mapping[str, Any], recorder: Recorder, reader: UpdateReader) -> N
         raise ValueError(f"state is damaged: {error}") from None
     timer = Timer(recorder.settings.log_period, state.elapsed)
     timer.pace.gaps, timer.pace.gap_seconds = state.gaps, state.gap_seconds
+    timer.pace.saved = state.pace
 
     recorder.reset()
+    reader.reset()
+    recorder.just_loaded = True
     recorder.totals = totals
     recorder.timer = recorder.sections.timer = timer
     recorder.position = Position(**asdict(state.position))
@@ -154,6 +164,8 @@ def load(data: Mapping[str, Any], recorder: Recorder, reader: UpdateReader) -> N
     if own:
         timer.times, recorder.sections.seconds = state.epoch.times, state.epoch.sections
         recorder.keys.users = state.epoch.user_keys
+    if own and state.ranks == ranks.place()[1]:  # Another number of ranks is padded in other places.
+        reader.loaded = state.epoch.loaded
     if recorder.bests:
         recorder.bests.values = state.bests
 

@@ -7,12 +7,12 @@ from typing import Any, Generic, TypeVar
 
 from meters._errors import whole_number
 from meters._meter import checkpoint, timing
+from meters._meter.loaders import PaddedBatch
 from meters._meter.output import as_record
 from meters._meter.recorder import Recorder
 from meters._meter.shortcut import add_usual
 from meters._meter.tracking import SizedTracked, Tracked, length_of
 from meters._meter.update import UpdateReader
-from meters.metrics._base import Padding
 from meters.schemas._records import Stats
 
 T = TypeVar("T")
@@ -43,7 +43,8 @@ class Meter(Generic[IterStats, EpochStats]):
 
     def iter_tic(self) -> None:
         """Mark the start of an iteration, before its batch is drawn."""
-        self._recorder.timer.tic()
+        position = self._recorder.position
+        self._recorder.timer.tic(fed=position.fed_at == position.step)
 
     def data_toc(self) -> None:
         """Mark the arrival of the batch."""
@@ -89,7 +90,7 @@ class Meter(Generic[IterStats, EpochStats]):
     def reset(self) -> None:
         """Drop the epoch so far. Bests and the step count stay."""
         self._recorder.reset()
-        self._reader.padding = None
+        self._reader.reset()
 
     def state_dict(self) -> dict[str, Any]:
         """Plain data for a checkpoint, which `torch.load(weights_only=True)` and JSON both take."""
@@ -109,9 +110,8 @@ class Meter(Generic[IterStats, EpochStats]):
             return self._recorder.position.current_epoch
         return whole_number("cur_epoch", cur_epoch, 0)
 
-    def _padded_batch(self, batches: object, length: int | None, start: int) -> tuple[int, Padding | None]:
-        """How many batches come before one that a sampler has padded, and its padding."""
-        return -1, None
+    def _look_at_loader(self, batches: object, start: int) -> None:
+        """Only validation drops padding: in training, a repeated sample is trained on."""
 
     def _track(
         self, batches: Iterable[T], length: int | None, cur_epoch: int | None, start: int, accum_steps: int
@@ -120,8 +120,9 @@ class Meter(Generic[IterStats, EpochStats]):
         epoch = self._epoch(cur_epoch)
         epoch_iters = None if length is None else -((start + length) // -accum_steps)
         recorder.enter_loop(epoch, epoch_iters, start, accum_steps)
-        padded_at, padding = self._padded_batch(batches, length, start)
+        self._look_at_loader(batches, start)
         self._loop = loop = object()
+        reader.padded = None
         done = start
         recorder.timer.tic()
         asked = clock()
@@ -131,8 +132,12 @@ class Meter(Generic[IterStats, EpochStats]):
                 if recorder.position.first_epoch is None:
                     recorder.position.enter(epoch)  # The epoch was ended or reset inside the loop.
                 recorder.position.open = done // accum_steps
-                reader.padding = padding if done == padded_at else None
+                if done == reader.loaded.padded_at:
+                    reader.padded = PaddedBatch(reader.loaded.padded_size)
                 yield batch
+                if reader.padded is not None:
+                    reader.padded.warn_if_missed()
+                    reader.padded = None
                 del batch  # Or two would be alive while the next one loads.
                 done += 1
                 # The loop's body may have ended the iteration, or the epoch, itself.
@@ -143,10 +148,11 @@ class Meter(Generic[IterStats, EpochStats]):
                 asked = clock()
             if recorder.position.open is not None:
                 recorder.end_iteration(recorder.position.open)
+            recorder.timer.after_loop = True
         finally:
             # After a `break`, what follows the loop is not part of the iteration that it left open.
             if self._loop is loop:
-                reader.padding = None
+                reader.padded = None
                 if recorder.position.open is not None:
                     recorder.timer.toc()
 
@@ -167,7 +173,7 @@ class Meter(Generic[IterStats, EpochStats]):
         valid: Any,
     ) -> None:
         recorder, reader = self._recorder, self._reader
-        usual = None is ids is extra is counts is weight is valid is reader.padding
+        usual = None is ids is extra is counts is weight is valid is reader.padded
         if not (
             usual
             and add_usual(recorder.totals, loss, lr, grad_norm, preds, labels, top1_err, top5_err, mb_size)
@@ -197,6 +203,6 @@ class Meter(Generic[IterStats, EpochStats]):
         self, cur_epoch: int | None, extra: Mapping[str, Any] | None, step: int | None
     ) -> EpochStats:
         self._recorder.end_epoch(self._epoch(cur_epoch), extra, step)
-        self._reader.padding = None
+        self._reader.reset()
         record: EpochStats = self._recorder.output.record()
         return record

@@ -18,7 +18,7 @@ from meters._meter.series import finite
 from meters._meter.settings import Settings
 from meters._meter.timing import Timer, Times
 from meters._meter.totals import Totals, warn_nonfinite
-from meters._meter.values import check_range, flatten, take_one
+from meters._meter.values import flatten, in_range, take_one
 from meters._runtime import devices, machine
 from meters.schemas._fields import FORMAT_VERSION, write_memory, write_progress
 from meters.schemas._records import MODEL_OF_TYPE
@@ -46,6 +46,7 @@ class Recorder:
     def reset(self) -> None:
         self.totals = self.new_totals()
         self.span_start = EPOCH_START
+        self.just_loaded = False
         self.keys.users = {}
         self.position.reset()
         self.timer.reset()
@@ -55,12 +56,18 @@ class Recorder:
         """Settle what a checkpoint, a `break` or Ctrl-C left open, before `track` goes on from `start`."""
         self.catch_up()
         position = self.position
+        first, inside = divmod(start, accum_steps)
+        same_epoch = epoch == position.epoch
+        if self.just_loaded and same_epoch and first < position.iterations and self.totals.fed:
+            warn(
+                f"the loaded state is {position.iterations} iterations into this epoch, but track begins at "
+                f"{first}, so samples may count twice; pass start=, or call reset() to run the epoch again"
+            )
+        self.just_loaded = False
         if position.open is not None:
-            first, inside = divmod(start, accum_steps)
-            same_epoch = epoch == position.epoch
             if same_epoch and first > position.open:
                 self.end_iteration(position.open)
-            elif not (same_epoch and first == position.open and inside):
+            elif not (same_epoch and first == position.open and (inside or position.fed_at is None)):
                 self._close_open_iteration()
         position.enter(epoch)
         position.epoch_iters, position.iterations = epoch_iters, start // accum_steps
@@ -168,6 +175,9 @@ class Recorder:
         report.cover(self.span_start, now)
         if self.settings.sync_iters or not self.group.communicates:
             report.fault, totals.fault = totals.fault, None
+        elif totals.fault and totals.fault not in self._warned:
+            self._warned.add(totals.fault)
+            warn(f"{totals.fault}. Every rank will raise this at log_epoch_stats")
         if self.settings.sync_iters:
             position.due = False  # A collective can't be tried again by one rank.
             terms = self._terms(self._iter_type, position.epoch) | {"the iteration": position.iterations}
@@ -220,7 +230,7 @@ class Recorder:
 
     def _epoch_report(self, *, ended: bool, epoch: int) -> Report:
         position, totals = self.position, self.totals
-        unended = totals.fed and position.fed_at == position.step
+        unended = totals.fed and position.fed_at == position.step and not self.timer.after_loop
         times = self.timer.with_open_iteration() if unended else self.timer.times
         eta = self._eta(epoch, None if ended else position.iterations)
         report = self._report(max(totals.epoch_peak, totals.span_peak), eta)
@@ -251,8 +261,7 @@ class Recorder:
         claims: dict[str, str] = {}
         for key, value in flatten("extra", {} if extra is None else extra):
             self.keys.claim("log_epoch_stats(extra=)", key, claims)
-            values[key] = float(take_one(f"extra[{key!r}]", value))
-            check_range(key, values[key])
+            values[key] = in_range(key, float(take_one(f"extra[{key!r}]", value)))
         return values
 
     def _epoch_wire(self, report: Report, epoch: int, given: Sequence[dict[str, float]]) -> Wire:

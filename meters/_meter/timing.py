@@ -18,6 +18,7 @@ class Pace:
     warm_up_seconds: float = 0.0
     gaps: int = 0  # Between epochs.
     gap_seconds: float = 0.0
+    saved: float = 0.0  # Seconds per iteration before a resume. It serves until one has been timed.
 
     def add(self, seconds: float, iterations: int) -> None:
         self.iterations += iterations
@@ -25,12 +26,13 @@ class Pace:
         if self.iterations <= self.warm_up:
             self.warm_up_seconds = self.seconds
 
-    def time_for(self, iterations: int, gaps: int) -> float:
+    def per_iteration(self) -> float:
         if self.iterations > self.warm_up:
-            each = (self.seconds - self.warm_up_seconds) / (self.iterations - self.warm_up)
-        else:
-            each = self.seconds / max(self.iterations, 1)
-        return iterations * each + gaps * self.gap_seconds / max(self.gaps, 1)
+            return (self.seconds - self.warm_up_seconds) / (self.iterations - self.warm_up)
+        return self.seconds / self.iterations if self.iterations else self.saved
+
+    def time_for(self, iterations: int, gaps: int) -> float:
+        return iterations * self.per_iteration() + gaps * self.gap_seconds / max(self.gaps, 1)
 
 
 @dataclass(slots=True)
@@ -62,6 +64,7 @@ class Timer:
     def reset(self) -> None:
         self.times = Times()
         self.in_epoch = False
+        self.after_loop = False  # `track` has ended its last iteration, and no other has begun.
         self._start: float | None = None  # Of the stretch that is being timed.
         self._stop = 0.0  # Of the last one.
         self._ticked = False
@@ -78,14 +81,14 @@ class Timer:
         self._start = self._last_end = now
         self.in_epoch = self._unseen = True
 
-    def tic(self) -> None:
+    def tic(self, *, fed: bool = False) -> None:
         if not self.in_epoch:
             self.begin_epoch()
-        elif self._ticked and self._start is not None and self._data_from > self.times.open_busy:
+        elif self._ticked and self._start is not None and (fed or self._data_from > self.times.open_busy):
             self.toc()  # The tic of a further micro-batch.
         self._start = clock()
         self._data_from = self.times.open_busy
-        self._ticked, self._unseen = True, False
+        self._ticked, self._unseen, self.after_loop = True, False, False
 
     def data_toc(self) -> None:
         if not self.in_epoch:
@@ -122,7 +125,7 @@ class Timer:
         times.iterations += 1
         times.duration += end - self._last_end
         times.open_busy = times.open_data = self._data_from = 0.0
-        self._ticked = self._unseen = False
+        self._ticked = self._unseen = self.after_loop = False
         self._start, self._last_end = now, end
 
     def open_busy(self) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from meters._errors import warn
 from meters._meter.series import Series, finite
 from meters._meter.update import Update, checked_weight
-from meters._meter.values import Value, check_range, fetched
+from meters._meter.values import Value, fetched, in_range
 from meters._runtime.arrays import HostArray, fetch
 from meters.metrics import TopK
 from meters.metrics._base import KeptMetric, MeanMetric, Metric
@@ -88,7 +88,7 @@ class Totals:
             checked_weight(update)
         for key, value in update.means.items():
             if key != "loss" and isinstance(value, float | int | np.ndarray):
-                check_range(key, value)
+                update.means[key] = in_range(key, value)
 
     def _digest(self, update: Update) -> tuple[list[tuple[str, float, int]], dict[int, Chunk]]:
         """Everything that can raise, before anything changes."""

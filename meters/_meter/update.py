@@ -1,12 +1,13 @@
 """The arguments of `update_stats`, checked and copied. Reading one changes nothing."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from meters._errors import whole_number
 from meters._meter.keys import Keys
+from meters._meter.loaders import Loaded, PaddedBatch
 from meters._meter.values import Value, flatten, is_per_sample, learning_rates, take, take_one
 from meters._runtime.arrays import Array, as_array, is_pending
 from meters.metrics._base import Batch, Metric, Padding
@@ -20,6 +21,7 @@ class Update:
     measured: list[list[Array]] = field(default_factory=list)  # For each metric, if preds were given.
     # The weight of the single values is the product of these two.
     weights: list[Value] = field(default_factory=lambda: [1, 1])
+    piece: tuple[Hashable, int | None] | None = None  # Of a padded batch: what it holds, and how many rows.
     iterations_ended: int = 0  # Between this update and the next, while it waits in the backlog.
 
     def pending(self) -> Iterator[tuple[Any, Any]]:
@@ -38,9 +40,13 @@ class UpdateReader:
     def __init__(self, metrics: Sequence[Metric], keys: Keys) -> None:
         self._metrics = metrics
         self._keys = keys
-        self.padding: Padding | None = None  # Set by ValMeter.track, for the batch that a sampler padded.
+        self.loaded = Loaded()
+        self.padded: PaddedBatch | None = None  # The batch that `track` has yielded, if a sampler padded it.
         # A loss of shape (1,) is a single value, unless it is a last batch of one among per-sample losses.
         self.loss_is_per_sample = False
+
+    def reset(self) -> None:
+        self.loaded, self.padded = Loaded(), None
 
     def read(
         self,
@@ -61,11 +67,13 @@ class UpdateReader:
         """The update, and the keys that it is the first to use."""
         update = Update()
         claims: dict[str, str] = {}
+        mb_size = None if mb_size is None else whole_number("mb_size", mb_size, 0)
         if loss is not None:
             if isinstance(loss, bool):
                 raise TypeError(f"loss must be a number, an array or a tensor, not {loss}")
-            alone = self.loss_is_per_sample or (self.padding is not None and self.padding.size == 1)
-            update.means["loss"] = take("loss", loss, one_is_a_sample=alone and weight is None)
+            each = self.loss_is_per_sample or (self.padded is not None and self.padded.size == 1)
+            each = each and mb_size in (None, 1) and (labels is None or _length(labels) == 1)
+            update.means["loss"] = take("loss", loss, one_is_a_sample=each)
         for key, error in (("top1_err", top1_err), ("top5_err", top5_err)):
             if error is not None:
                 if preds is not None and key in self._keys.of_metrics:
@@ -81,7 +89,10 @@ class UpdateReader:
             update.latest["grad_norm"] = take_one("grad_norm", grad_norm)
 
         size = _batch_size(update, labels, mb_size)
-        padding = self._padding(size, valid)
+        padding = None if valid is None else _given_padding(valid, size)
+        if padding is None and self.padded is not None:
+            update.piece = (*update.means, *update.counts, preds is None), size
+            padding = self.padded.padding(*update.piece)
         if padding is not None:
             size = _drop_padding(update, padding, size, scale_weight=weight is not None)
         if size is not None:
@@ -99,6 +110,8 @@ class UpdateReader:
     def accept(self, update: Update, claims: dict[str, str]) -> None:
         """Remember what later updates need to know of one that the meter has taken."""
         self._keys.users.update(claims)
+        if self.padded is not None and update.piece is not None:
+            self.padded.note(*update.piece)
         self.loss_is_per_sample |= is_per_sample(update.means.get("loss"))
 
     def _read_mapping(
@@ -111,25 +124,19 @@ class UpdateReader:
                 self._keys.claim(argument, key, claims)
             into[key] = value if type(value) is float else take(f"{argument}[{key!r}]", value)
 
-    def _padding(self, size: int | None, valid: Any) -> Padding | None:
-        if valid is not None:
-            valid = whole_number("valid", valid, 0)
-            if size is not None and valid > size:
-                raise ValueError(f"valid is {valid}, but the batch has {size} samples")
-            return Padding(valid, size)
-        if self.padding is None:
-            return None
-        if size is None or (self.padding.size and size % self.padding.size == 0):
-            return self.padding if self.padding.size else None
-        # The loader didn't tell the batch's size, or its collate function dropped some samples.
-        return Padding(max(size - 1, 0), size, repeats=True)
+
+def _given_padding(valid: Any, size: int | None) -> Padding:
+    valid = whole_number("valid", valid, 0)
+    if size is not None and valid > size:
+        raise ValueError(f"valid is {valid}, but the batch has {size} samples")
+    return Padding(valid, size)
 
 
 def _batch_size(update: Update, labels: Any, mb_size: Any) -> int | None:
     """The number of samples, padding included. Every per-sample value must agree with it."""
     sizes = {}
     if mb_size is not None:
-        sizes["mb_size"] = whole_number("mb_size", mb_size, 0)
+        sizes["mb_size"] = mb_size
     if labels is not None:
         sizes["labels"] = _length(labels)
     if not sizes and is_per_sample(update.means.get("loss")):

@@ -9,9 +9,7 @@ from meters._meter.group import Group
 from meters._meter.meter import Meter
 from meters._meter.output import Sinks
 from meters._meter.recorder import Recorder
-from meters._meter.samplers import dataset_size, padded_batch
 from meters._meter.settings import Metrics, Settings
-from meters.metrics._base import Padding
 from meters.schemas import ValEpochStats, ValIterStats
 
 
@@ -59,7 +57,6 @@ class ValMeter(Meter[ValIterStats, ValEpochStats]):
         super().__init__(
             Recorder(settings, Group(process_group, write_rank), sinks, Bests(best, settings.metrics))
         )
-        self._dataset_size: int | None = None
 
     def update_stats(
         self,
@@ -92,8 +89,8 @@ class ValMeter(Meter[ValIterStats, ValEpochStats]):
         `extra` holds values of the whole pass, such as another library's metric. `step` is the training step
         to write in the record, in place of this meter's own count.
         """
+        size = self._reader.loaded.dataset_size
         record = self._log_epoch(cur_epoch, extra, None if step is None else whole_number("step", step, 0))
-        size, self._dataset_size = self._dataset_size, None
         if size is not None and (record.samples or 0) > size:
             warn(
                 f"the epoch counted {record.samples} samples, but the dataset has {size}. "
@@ -101,15 +98,5 @@ class ValMeter(Meter[ValIterStats, ValEpochStats]):
             )
         return record
 
-    def reset(self) -> None:
-        """Drop the pass so far, such as a sanity check. Bests and the step count stay."""
-        super().reset()
-        self._dataset_size = None
-
-    def _padded_batch(self, batches: object, length: int | None, start: int) -> tuple[int, Padding | None]:
-        size = dataset_size(batches)
-        # Several loaders may feed one pass. After a resume, the earlier ones are unknown.
-        earlier = self._dataset_size if self._recorder.totals.fed else 0
-        self._dataset_size = None if size is None or earlier is None else earlier + size
-        padding = padded_batch(batches)
-        return (-1, None) if padding is None or length is None else (start + length - 1, padding)
+    def _look_at_loader(self, batches: object, start: int) -> None:
+        self._reader.loaded.learn(batches, start, self._recorder.totals.fed)

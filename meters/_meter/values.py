@@ -4,12 +4,16 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from meters._errors import label_text
-from meters._runtime.arrays import Array, HostArray, as_array, is_pending, snapshot, to_numpy
+from meters._runtime.arrays import HostArray, as_array, is_pending, snapshot
 from meters.schemas._patterns import patterns_of
 
 # A number; an array of one number per sample; or a tensor of either kind that is still on its device.
 Value = Any
+
+_ROUNDING = 1e-3
 
 
 def take(name: str, value: Any, *, one_is_a_sample: bool = False) -> Value:
@@ -90,12 +94,20 @@ def _below(key: str, name: object) -> str:
     return f"{key}/{label_text('a name in lr', name if isinstance(name, str) else str(name))}"
 
 
-def check_range(key: str, value: float | Array) -> None:
-    """Refuse a finite value that would make the record invalid, such as an error of 150%."""
+def in_range(key: str, value: Value) -> Value:
+    """Refuse a finite value that would make the record invalid, such as an error of 150%.
+
+    One that is out by a rounding error is moved in: `100 - 45 * (100 / 45)` is negative in float32.
+    """
     for pattern in patterns_of(key):
-        for number in to_numpy(value).tolist() if is_per_sample(value) else (value,):
-            if math.isfinite(number) and (fault := pattern.fault(float(number))):
-                raise ValueError(f"{key} {fault}, not {number}")
+        if type(value) is float and pattern.low <= value <= pattern.high:
+            continue
+        numbers = np.asarray(value, np.float64)
+        inside = np.where(np.isfinite(numbers), numbers.clip(pattern.low, pattern.high), numbers)
+        if len(bad := numbers[~np.isclose(numbers, inside, rtol=0, atol=_ROUNDING, equal_nan=True)]):
+            raise ValueError(f"{key} {pattern.fault(float(bad[0]))}, not {bad[0]}")
+        value = fetched(inside)
+    return value
 
 
 def _wide(value: int) -> float:

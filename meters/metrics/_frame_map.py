@@ -11,6 +11,8 @@ from meters.metrics._base import Batch, KeptMetric, checked_fraction
 from meters.metrics._frames import GroundTruth, frame_kind, frame_number, plain_frame
 from meters.metrics._scores import as_floats, by_class, precisions
 
+_MAY_REPEAT, _ENDS_BATCH = 1, 2
+
 
 @dataclass(frozen=True, init=False)
 class FrameMAP(KeptMetric):
@@ -55,11 +57,12 @@ class FrameMAP(KeptMetric):
                 f"{self.ground_truth.classes - 1}; labels count from 0"
             )
         # A sample may be a frame with any number of boxes, so a repeat can't be cut off by its place.
-        # The batch is marked, and `compute` drops those of its boxes that it has from elsewhere too.
-        marked = padding is not None and (padding.repeats or padding.size not in (None, len(frames)))
-        if padding is not None and not marked:
+        # Its boxes are marked, and `compute` drops those that it has from another batch too.
+        marked = padding is not None and padding.repeats
+        if padding is not None and not marked and padding.valid != padding.size:
+            if padding.size not in (None, len(frames)):
+                raise ValueError("for FrameMAP, valid counts boxes; pass it without an mb_size in frames")
             frames, boxes, scores = (padding.cut("preds", array) for array in (frames, boxes, scores))
-        marked = marked and padding is not None and padding.valid != padding.size
         return snapshot(frames), snapshot(boxes), snapshot(scores), int(marked), int(is_pending(frames))
 
     def digest(self, measured: Sequence[Array]) -> tuple[HostArray, ...]:
@@ -70,7 +73,11 @@ class FrameMAP(KeptMetric):
             frames = self._numbered(frames) if unnumbered else frames
         except TypeError as error:
             raise ValueError(str(error)) from None
-        return frames, boxes.astype(np.float64), as_floats(scores), np.full(len(frames), bool(marked))
+        marks = np.zeros(len(frames), np.uint8)
+        if marked and len(frames):  # The repeat comes last.
+            marks[frames == frames[-1]] = _MAY_REPEAT
+            marks[-1] = _ENDS_BATCH
+        return frames, boxes.astype(np.float64), as_floats(scores), marks
 
     def compute(self, *columns: HostArray) -> Mapping[str, float | None]:
         frames, boxes, scores = _without_repeats(*columns)
@@ -121,14 +128,15 @@ def _first_of_each(groups: HostArray, order: HostArray) -> HostArray:
 
 
 def _without_repeats(
-    frames: HostArray, boxes: HostArray, scores: HostArray, marked: HostArray
+    frames: HostArray, boxes: HostArray, scores: HostArray, marks: HostArray
 ) -> tuple[HostArray, HostArray, HostArray]:
-    if not marked.any():
+    """Each box in a frame that may repeat is taken from one source: the unmarked rows, or else one batch."""
+    if not marks.any():
         return frames, boxes, scores
-    rows = np.flatnonzero(np.isin(frames, frames[marked]))
+    rows = np.flatnonzero(np.isin(frames, frames[marks > 0]))
+    source = np.where(marks > 0, np.cumsum(marks[::-1] == _ENDS_BATCH)[::-1], 0)[rows]
     places = np.column_stack([frames[rows], boxes[rows].view(np.int64)])
-    keep = ~marked
-    keep[
-        rows[_first_of_each(np.unique(places, axis=0, return_inverse=True)[1].reshape(-1), marked[rows])]
-    ] = True
+    place = np.unique(places, axis=0, return_inverse=True)[1].reshape(-1)
+    keep = np.ones(len(frames), bool)
+    keep[rows] = source == source[_first_of_each(place, source)][place]
     return frames[keep], boxes[keep], scores[keep]

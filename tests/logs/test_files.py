@@ -149,7 +149,7 @@ def test_a_mutated_log_never_crashes_the_reader(clean, read, tmp_path, changes):
     for place, length, piece in changes:
         start = int(place * len(data))
         data[start : start + length] = piece
-    use_every_way(read(bytes(data) + b"\n" + (OURS % "").encode()), tmp_path / "log")
+    use_every_way(read(b"\n" + bytes(data) + b"\n" + (OURS % "").encode()), tmp_path / "log")
 
 
 @quiet

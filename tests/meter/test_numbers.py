@@ -286,6 +286,18 @@ def test_a_last_batch_of_one_is_a_sample():
     assert (record.samples, record.loss) == (4, 2)
 
 
+def test_a_loss_of_one_element_is_a_sample_or_a_mean_as_its_batch_says():
+    record = epoch_of(*({"loss": part, "weight": 100} for part in torch.tensor([1.0, 1, 1, 1, 11]).split(4)))
+    assert (record.samples, record.loss) == (5, 3)
+    assert epoch_of({"loss": torch.zeros(4)}, {"loss": torch.ones(1), "mb_size": 4}).loss == 0.5
+
+
+def test_an_error_that_rounding_took_out_of_range_is_moved_in():
+    error = 100 - torch.tensor([45.0]).mul_(100 / 45)
+    assert error < 0
+    assert epoch_of({"top5_err": error}).top5_err == 0
+
+
 def test_only_valid_samples_count():
     padded = {
         "loss": torch.tensor([1.0, NAN]),

@@ -80,6 +80,42 @@ def test_padding_is_dropped_from_flattened_tokens_and_after_a_loss_alone():
     assert (record.samples, record.top1_err) == (2, 0)
 
 
+def second_of_two(samples, batch_size):
+    """Rank 1 of 2 has the odd numbers, and 0 as padding."""
+    data = torch.arange(float(samples))
+    return DataLoader(data, batch_size, sampler=DistributedSampler(data, 2, 1, shuffle=False))
+
+
+@pytest.mark.parametrize("piece", [1, 3, 4])
+def test_a_padded_batch_may_be_fed_piece_by_piece(piece):
+    meter = ValMeter(sinks=())
+    for batch in meter.track(second_of_two(15, 8)):
+        for part in batch.split(piece):
+            meter.update_stats(loss=part, mb_size=len(part))
+            meter.update_stats(extra={"x": part.mean() * 0 + 1}, mb_size=len(part))
+    record = meter.peek()
+    assert (record.loss, record.samples) == (7, 2 * 7)
+
+
+def test_padding_that_cannot_be_found_is_pointed_out():
+    meter = ValMeter(sinks=())
+    with pytest.warns(MetersWarning, match="padding may be counted"):
+        [meter.update_stats(loss=torch.ones(11)) for _ in meter.track(second_of_two(15, 8))]
+    assert meter.peek().samples == 11
+
+
+def test_a_resumed_pass_drops_the_padding_of_bare_batches():
+    loader, first, second = second_of_two(15, 2), ValMeter(sinks=()), ValMeter(sinks=())
+    for done, batch in enumerate(first.track(loader), 1):
+        first.update_stats(loss=batch)
+        if done == 2:
+            second.load_state_dict(first.state_dict())
+    for batch in second.track(list(loader)[2:], start=2):
+        second.update_stats(loss=batch)
+    record = second.log_epoch_stats()
+    assert (record.samples, record.loss) == (7, 7)
+
+
 def test_another_samplers_padding_is_pointed_out():
     meter = ValMeter(sinks=())
     for _, labels, _ in meter.track(DataLoader(dataset(3), 2, sampler=[0, 1, 2, 0])):
@@ -202,7 +238,8 @@ def faulty_job(fault, message):
     if odd and fault == "label":
         with mock.patch.object(arrays, "is_remote", return_value=True):
             meter.update_stats(preds=torch.eye(2), labels=torch.tensor([0, 5]))
-            meter.log_iter_stats(0, 0)
+            with pytest.warns(MetersWarning, match="out of range.*Every rank will raise"):
+                meter.log_iter_stats(0, 0)
     with pytest.raises(ValueError, match=message):
         meter.log_epoch_stats(
             int(odd and fault == "epoch"), extra={"x": "text" if odd and fault == "extra" else 1}

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meters import TrainMeter, ValMeter
+from meters import MetersWarning, TrainMeter, ValMeter
 from meters.metrics import TopK
 from tests.support import DATA, Collected, metered, quiet, read_lines, steady
 
@@ -72,7 +72,7 @@ def run(meter, batches, accum, style, begin=(0, 0), stop=None):
 )
 def test_a_resumed_run_writes_the_records_of_an_uninterrupted_one(style, kind, batches, accum, period, data):
     epoch = data.draw(st.integers(0, 1))
-    stop = epoch, data.draw(st.integers(1 - epoch, batches))
+    stop = epoch, data.draw(st.integers(0 if style == "top of loop" else 1 - epoch, batches))
     whole, parts = Collected(), Collected()
     settings = {"max_epoch": 2, "log_period": period, "window_size": 4}
     run(kind(sinks=whole, **settings), batches, accum, style)
@@ -109,6 +109,25 @@ def test_elapsed_goes_on_and_the_eta_has_a_new_warm_up(clock):
     for index in second.track(range(20), start=30):
         clock.sleep(2 if index else 62)
     assert (records[-1].elapsed, records[-1].eta.seconds) == (130, 100)
+
+
+def test_the_record_that_a_resume_ends_has_the_saved_runs_eta(clock):
+    first, (second, records) = TrainMeter(100, max_epoch=1, sinks=()), metered(TrainMeter, 100, max_epoch=1)
+    for _ in first.track(range(20)):
+        clock.sleep(1)
+        state = first.state_dict()
+    second.load_state_dict(state)
+    list(second.track([], start=20))
+    assert (records[0]["iter"], records[0].eta.seconds) == ("20/100", 80)
+
+
+def test_running_a_loaded_epoch_again_from_its_start_is_pointed_out():
+    meter = TrainMeter(sinks=())
+    for _ in meter.track(range(5)):
+        meter.update_stats(loss=1.0)
+    meter.load_state_dict(meter.state_dict())
+    with pytest.warns(MetersWarning, match="samples may count twice"):
+        list(meter.track(range(10)))
 
 
 def test_the_state_does_not_grow_with_the_run():

@@ -53,15 +53,16 @@ def test_timing_by_hand(clock, toc_first):
     assert [(r.dt, r.dt_data) for r in records] == [(3.5, 1), (5.5, 1), (4.5, 1)]
 
 
-def test_micro_batches_timed_by_hand_add_up(clock):
+@pytest.mark.parametrize("data", [True, False])
+def test_micro_batches_timed_by_hand_add_up(clock, data):
     meter, _ = metered(TrainMeter, log_period=1)
     for _ in range(3):
         meter.iter_tic()
         clock.sleep(1)
-        meter.data_toc()
+        meter.data_toc() if data else meter.update_stats(loss=1.0)
         clock.sleep(2)
     record = meter.log_iter_stats(0, 0)
-    assert (record.dt, record.dt_data) == (9, 3)
+    assert (record.dt, record.dt_data) == (9, 3 * data)
 
 
 @pytest.mark.parametrize("ends_epochs", [True, False])
@@ -135,6 +136,15 @@ def test_a_val_eta_is_the_rest_of_the_pass(clock):
         clock.sleep(2)
     meter.log_epoch_stats()
     assert [r.eta.seconds for r in records] == [30, 10, 0]
+
+
+def test_an_update_after_the_loop_is_no_iteration(clock):
+    meter, _ = metered(TrainMeter)
+    for _ in meter.track(range(4)):
+        clock.sleep(1)
+    clock.sleep(100)
+    meter.update_stats(lr=0.1)
+    assert meter.log_epoch_stats().dt == 1
 
 
 def test_work_after_a_break_is_not_training(clock):

@@ -107,6 +107,15 @@ def test_a_padded_frame_with_several_boxes_counts_once(pools):
     assert pools[3].run(padded_job, "FrameMAP", frames) == [whole("FrameMAP")] * 3
 
 
+def test_a_padded_batch_keeps_rows_that_share_a_box():
+    box = [0, 0, 1, 1]
+    meter = ValMeter(metrics=FrameMAP([(1, box, 0), (1, box, 1)]), sinks=())
+    for _ in meter.track(DataLoader(range(3), 2, sampler=DistributedSampler(range(3), 2, 1))):
+        meter.update_stats(preds={"boxes": [box, box], "scores": [[0.9, 0.1], [0.1, 0.9]]}, ids=[1, 1])
+        meter.update_stats(preds={"boxes": [box], "scores": [[0.5, 0.5]]}, ids=[0])
+    assert meter.log_epoch_stats().map == 1
+
+
 @every_metric
 def test_rows_past_valid_are_not_counted(either_path, name):
     metric, update = cases()[name]

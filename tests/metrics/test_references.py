@@ -206,13 +206,16 @@ TRUTH = [(0, [0, 0, 1, 1], 0)]
             {"preds": [[1, 2]] * 2, "labels": [0, 1], "ids": [2, 3]},
             "video 1 have different labels",
         ),
+        (FrameMAP(TRUTH), {"preds": BOXES, "ids": [0], "valid": 1, "mb_size": 2}, "valid counts boxes"),
         (FrameMAP(TRUTH), {"preds": BOXES, "ids": [[0, 1]]}, "none would match"),
         (FrameMAP([(0, [0, 0, 1, 1], 1)]), {"preds": BOXES, "ids": [0]}, "labels count from 0"),
     ],
 )
 def test_a_bad_value_is_a_clear_error(metric, update, message):
     with pytest.raises(ValueError, match=message):
-        score(metric, **tensors(update))
+        score(
+            metric, **{key: value if type(value) is int else tensors(value) for key, value in update.items()}
+        )
 
 
 @pytest.mark.parametrize(
