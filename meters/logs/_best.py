@@ -30,20 +30,20 @@ class Best(NamedTuple):
     row: int
 
 
-def val_table(store: Store) -> Table:
+def val_table(store: Store, file: int | None = None) -> Table:
     """pycls calls validation `test`, so test epochs serve where there is no val."""
-    return Table(store, ["val_epoch" if "val_epoch" in store.counts else "test_epoch"])
+    return Table(store, ["val_epoch"], file) or Table(store, ["test_epoch"], file)
 
 
-def val_sets(table: Table, rows: Column) -> dict[str | None, Column]:
-    """`rows`, split by the name of their val set."""
+def val_sets(table: Table) -> dict[str | None, Column]:
+    """The rows, split by the name of their val set."""
     sets: dict[str | None, list[int]] = {}
-    for row, name in zip(rows.tolist(), table.objects("name")[rows], strict=True):
+    for row, name in enumerate(table.objects("name")):
         sets.setdefault(None if name is None else str(name), []).append(row)
     return {name: np.array(each) for name, each in sets.items()}
 
 
-def bests(table: Table, rows: Column) -> list[Best]:
+def bests(table: Table) -> list[Best]:
     found, nonfinite = [], table.nonfinite()
     kept = {
         key: table.numbers(key) for key in table.keys if key.startswith(("min_", "max_")) and key[4:] in table
@@ -51,7 +51,7 @@ def bests(table: Table, rows: Column) -> list[Best]:
     usual = [followed for followed in _USUAL if followed[4:] in table]
     numbers = {followed[4:]: table.numbers(followed[4:]) for followed in (*kept, *usual)}
     is_best = table.numbers("is_best")
-    for name, own in val_sets(table, rows).items():
+    for name, own in val_sets(table).items():
         fitting = [key for key in kept if _explains(is_best[own], numbers[key[4:]][own], kept[key][own])]
         fitting.sort(key=_preference)
         for followed in (*fitting, *usual):

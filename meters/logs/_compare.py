@@ -8,7 +8,7 @@ from meters.logs._display import Displayed, Grid, seconds, shown
 from meters.logs._log import Log, Path, read_log
 from meters.logs._ratio import time_ratio
 from meters.logs._summary import best_epochs, best_text, step_times, timed_table
-from meters.logs._table import Floats, Table
+from meters.logs._table import Column, Floats, Table
 
 _LONGEST_STEP = 1e9  # Seconds. Beyond it a number is no time.
 
@@ -56,13 +56,23 @@ def _times(log: Log, phase: str) -> dict[str, Floats]:
     if phase == "val" and not {"val_iter", "val_epoch"} & set(log.counts):
         phase = "test"
     table = timed_table(log._store, phase)
-    starts = np.diff(log._attempts[table.order], prepend=0) | np.diff(table.files, prepend=-1)
+    starts = (
+        np.diff(log._attempts[table.order], prepend=0) | np.diff(table.files, prepend=-1) | _resumes(table)
+    )
     columns = {"dt": step_times(table)} | {
         key: table.numbers(key) for key in table.keys if key.startswith("dt_")
     }
     return {
         key: times[(starts == 0) & (times >= 0) & (times < _LONGEST_STEP)] for key, times in columns.items()
     }
+
+
+def _resumes(table: Table) -> Column:
+    """A clean resume goes on from its position, but `elapsed` leaves out the time that the job was down."""
+    began = table.numbers("timestamp") - table.numbers("elapsed")
+    jumps: Column = np.diff(began, prepend=np.nan) > 1
+    # Named val meters take turns in one table, and each began at a time of its own.
+    return jumps if jumps.sum() < len(jumps) / 4 else np.zeros(len(jumps), bool)
 
 
 def _environment(log: Log) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import Any
 
 from meters.logs._literals import read_number
+from meters.logs._scan import Found
 from meters.schemas._fields import FORMAT_VERSION, LONGEST_ETA, write_size
 from meters.schemas._records import MODEL_OF_TYPE
 
@@ -82,7 +83,7 @@ def mmengine(data: Wire) -> list[Wire] | None:
         or any(isinstance(v, str | dict) for v in data.values())
     ):
         return None
-    if "loss" in data:
+    if "loss" in data or {"lr", "time"} <= data.keys():  # A GAN's lines have no `loss`.
         return [_typed("train_iter", data)]
     wire = _typed("val_epoch", data)
     _rename(wire, "step", "epoch")
@@ -101,10 +102,13 @@ DIALECTS: tuple[Callable[[Wire], list[Wire] | None], ...] = (
     mmengine,
     detectron,
 )
+# Its keys are common words, which a config behind a logger's prefix has too.
+_WITHOUT_PREFIX = (mmengine,)
 
 
-def records_in(data: Wire, tagged: bool = False) -> list[Wire]:
+def records_in(found: Found) -> list[Wire]:
     """The records in a dict from a log: none if it is something else, such as a config."""
+    data = found.data
     version, kind = data.get("_v"), data.get("_type")
     if type(version) is int and isinstance(kind, str):
         if version > FORMAT_VERSION:
@@ -112,9 +116,11 @@ def records_in(data: Wire, tagged: bool = False) -> list[Wire]:
         if kind in MODEL_OF_TYPE:
             return [data]
     for dialect in DIALECTS:
+        if dialect in _WITHOUT_PREFIX and not found.alone:
+            continue
         if (records := dialect(data)) is not None:
             return [respell(wire) for wire in records]
-    if tagged or isinstance(data.get("loss"), float):
+    if found.tagged or isinstance(data.get("loss"), float):
         raise NotARecord("has no _type, and is in no dialect that meters knows")
     return []
 

@@ -96,8 +96,8 @@ class Log:
             first, last = problems[0], problems[-1]
             more = f"; line {last.line}: {last.reason}" if last is not first else ""
             warn(
-                f"{source.name}: {len(problems)} line(s) could not be read, and are in problems "
-                f"(line {first.line}: {first.reason}{more})"
+                f"{source.name}: {len(problems)} line(s) could not be read "
+                f"(line {first.line}: {first.reason}{more}); log.problems, or `meters validate`, lists all"
             )
         elif not has_records:
             warn(f"{source.name} holds no records")

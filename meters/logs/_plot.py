@@ -4,14 +4,14 @@ import io
 import os
 from collections.abc import Sequence
 from functools import cache
-from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from meters._errors import require
-from meters.logs._best import bests, val_sets, val_table
+from meters.logs._best import bests, val_sets
 from meters.logs._display import shown
+from meters.logs._runs import Run, shared_unit
 from meters.logs._store import Store
 from meters.logs._table import Column, Floats, Table
 from meters.schemas._records import is_measurement
@@ -19,37 +19,52 @@ from meters.schemas._records import is_measurement
 _UNITS = {"eta": "s", "dt": "s", "time_diff": "s", "gpu_mem": "GiB", "gpu_reserved": "GiB", "ram_used": "GiB"}
 
 
+class _Curve(NamedTuple):
+    x: Floats
+    y: Floats
+    attempt: Column
+
+    def at(self, rows: Column) -> "_Curve":
+        """Those of these rows that have a value: a key may be logged only now and then."""
+        rows = rows[~np.isnan(self.y[rows])]
+        return _Curve(self.x[rows], self.y[rows], self.attempt[rows])
+
+    def restarts(self) -> Column:
+        return np.flatnonzero(np.diff(self.attempt)) + 1
+
+    def broken(self) -> tuple[Floats, Floats]:
+        """With a gap at each restart, so that no line runs backwards."""
+        return np.insert(self.x, self.restarts(), np.nan), np.insert(self.y, self.restarts(), np.nan)
+
+
 def plot(store: Store, attempts: Column, keys: Sequence[str]) -> Any:
-    iterations, epochs, val = Table(store, ["train_iter"]), Table(store, ["train_epoch"]), val_table(store)
-    tables = iterations, epochs, val
-    found = [best for file in np.unique(val.files) for best in bests(val, np.flatnonzero(val.files == file))]
-    keys = _checked_keys(keys, tables, [best.key for best in found])
-    unit, places = _places(iterations, epochs, val)
+    runs = [Run(store, file) for file in range(len(store.files))]
+    found = {run: bests(run.val) for run in runs}
+    mains = [best.key for each in found.values() for best in each]
+    keys, unit = (
+        _checked_keys(keys, [table for run in runs for table in run.tables], mains),
+        shared_unit(runs),
+    )
+
+    def curve(run: Run, table: Table, key: str) -> _Curve:
+        return _Curve(run.places(table, unit), table.numbers(key), attempts[table.order])
 
     columns = min(len(keys), 3)
     rows = -(len(keys) // -columns)
     figure = _figure_class()(figsize=(5.5 * columns, 3.8 * rows), dpi=110, layout="constrained")
-    runs = _run_names(store.files)
     for index, key in enumerate(keys, 1):
         axes = figure.add_subplot(rows, columns, index, sharex=figure.axes[0] if figure.axes else None)
-        colours = cycle(f"C{number}" for number in range(10))
-        train = iterations if key in iterations else epochs
-        for file, run in enumerate(runs):
-            colour = next(colours)
-            own = np.flatnonzero(train.files == file)
-            x, attempt = places[train][own], attempts[train.order[own]]
-            _draw_train(axes, x, train.numbers(key)[own], attempt, colour, f"{run}train")
-            for number, (name, own) in enumerate(val_sets(val, np.flatnonzero(val.files == file)).items()):
-                colour = next(colours) if number or len(runs) == 1 else colour
-                x, y, phase = places[val][own], val.numbers(key)[own], val.blocks[0].kind.partition("_")[0]
-                if not np.isnan(y).all():
-                    label = f"{run}{phase} {shown(name or '')}".strip()
-                    x, y = _broken(x, y, attempts[val.order[own]])
-                    # Val sets without names share their epochs, and a line would zigzag between them.
-                    style = "o" if (np.diff(x) == 0).any() else "o--"
-                    axes.plot(x, y, style, color=colour, markersize=3, linewidth=1.1, label=label)
-                    for best in (best for best in found if best.row in own):
-                        _mark_best(axes, places[val][best.row], val.numbers(key)[best.row], colour, best.key)
+        for file, (run, prefix) in enumerate(zip(runs, _run_names(store.files), strict=True)):
+            train = run.iterations if key in run.iterations else run.epochs
+            _draw_train(axes, curve(run, train, key), f"C{file}", f"{prefix}train")
+            val = curve(run, run.val, key)
+            for number, (name, own) in enumerate(val_sets(run.val).items()):
+                colour = f"C{file}" if len(runs) > 1 else f"C{number + 1}"
+                label = f"{prefix}{run.val.blocks[0].kind.partition('_')[0]} {shown(name or '')}".strip()
+                _draw_val(axes, val.at(own), colour, "os^Dv"[number % 5], label)
+                for best in found[run]:
+                    if best.name == name and not np.isnan(val.y[best.row]):
+                        _mark_best(axes, val.x[best.row], val.y[best.row], colour, best.key)
         _label(axes, unit, key)
     return figure
 
@@ -58,9 +73,8 @@ def _checked_keys(keys: Sequence[str], tables: Sequence[Table], mains: Sequence[
     def has(key: str) -> bool:
         return any(key in table and not np.isnan(table.numbers(key)).all() for table in tables)
 
-    known = list(
-        dict.fromkeys(key for table in tables for key in table.keys if is_measurement(key) and has(key))
-    )
+    known = list(filter(has, dict.fromkeys(key for table in tables for key in table.keys)))
+    known.sort(key=lambda key: not is_measurement(key))
     for key in keys:
         if not isinstance(key, str):
             raise TypeError(f"keys are strings, as in plot('loss', 'top1_err'), not {key!r}")
@@ -68,49 +82,34 @@ def _checked_keys(keys: Sequence[str], tables: Sequence[Table], mains: Sequence[
             raise ValueError(
                 f"the log has no numbers under {key!r} to plot; it has {shown(', '.join(known[:30]))}"
             )
-    keys = keys or [key for key in dict.fromkeys(["loss", *mains[:1]]) if has(key)] or known[:2]
+    keys = (
+        keys
+        or [key for key in dict.fromkeys(["loss", *mains[:1]]) if has(key)]
+        or list(filter(is_measurement, known))[:2]
+    )
     if not keys:
         raise ValueError("the log has no train records and no val or test epochs with numbers to plot")
     return keys
 
 
-def _places(iterations: Table, epochs: Table, val: Table) -> tuple[str, dict[Table, Floats]]:
-    """The unit of the x axis, and each row's place on it."""
-    train = iterations if len(iterations) else epochs
-    leader = train if len(train) else val
-    epoch, iteration = leader.numbers("epoch"), leader.numbers("iter")
-    if leader is iterations:
-        totals = leader.numbers("epoch_iters")
-        longest = np.fmax.reduce(iteration, initial=1)
-        within = np.minimum(iteration / np.where(totals > 0, totals, longest), 1)
-        # MMEngine's `iter` is its step over the run, and no place within an epoch.
-        by_epoch = (epoch > 1).any() and not np.array_equal(iteration, leader.numbers("step"))
-        epoch = epoch - 1 + within if by_epoch or np.isnan(leader.numbers("step")).all() else epoch * np.nan
-    choices = {"epoch": epoch, "step": leader.numbers("step"), "iteration": iteration}
-    unit = next((unit for unit, x in choices.items() if len(x) and not np.isnan(x).any()), "record")
-    places = {leader: choices.get(unit, np.arange(1.0, len(leader) + 1))}
-    for table in {iterations, epochs, val} - {leader}:
-        # A record that doesn't give its place has that of the train record before it.
-        following = leader.order.searchsorted(table.order)
-        before, after = (
-            np.append(0.0, places[leader])[following],
-            np.append(places[leader], np.inf)[following],
-        )
-        own = table.numbers(unit)
-        trusted = ~np.isnan(own) if unit == "epoch" else (before <= own) & ((own <= after) | (after < before))
-        places[table] = np.where(trusted, own, before)
-    return unit, places
-
-
-def _draw_train(axes: Any, x: Floats, y: Floats, attempt: Column, colour: str, label: str) -> None:
-    if np.isnan(y).all():
+def _draw_train(axes: Any, whole: _Curve, colour: str, label: str) -> None:
+    raw = whole.at(np.arange(len(whole.x)))
+    if not (points := len(raw.x)):
         return
-    starts = np.flatnonzero(np.diff(attempt)) + 1
-    axes.plot(*_broken(x, y, attempt), color=colour, alpha=0.25, linewidth=0.8)
-    smooth = np.concatenate([_smoothed(part) for part in np.split(y, starts)])
-    axes.plot(*_broken(x, smooth, attempt), color=colour, marker="." if len(x) < 20 else "", label=label)
-    for place in np.unique(x[starts]):
+    reach = max(points // 50, points >= 20)  # About a 25th of the points under each mean.
+    smooth = np.concatenate([_smoothed(part, reach) for part in np.split(raw.y, raw.restarts())])
+    axes.plot(*raw.broken(), color=colour, alpha=0.25, linewidth=0.8)
+    axes.plot(*raw._replace(y=smooth).broken(), color=colour, marker="." if points < 20 else "", label=label)
+    for place in np.unique(whole.x[whole.restarts()]):
         axes.axvline(place, color="0.4", linestyle=":", linewidth=1, label="restart")
+
+
+def _draw_val(axes: Any, curve: _Curve, colour: str, marker: str, label: str) -> None:
+    if len(curve.x):
+        x, y = curve.broken()
+        # Val sets without names share their epochs, and a line would zigzag between them.
+        style = marker if (np.diff(x) == 0).any() else f"{marker}--"
+        axes.plot(x, y, style, color=colour, markersize=3, linewidth=1.1, label=label)
 
 
 def _mark_best(axes: Any, x: float, y: float, colour: str, key: str) -> None:
@@ -131,19 +130,13 @@ def _label(axes: Any, unit: str, key: str) -> None:
         text.set(text=label, parse_math=False)
 
 
-def _broken(x: Floats, y: Floats, attempt: Column) -> tuple[Floats, Floats]:
-    """With a gap at each restart, so that no line runs backwards."""
-    starts = np.flatnonzero(np.diff(attempt)) + 1
-    return np.insert(x, starts, np.nan), np.insert(y, starts, np.nan)
-
-
-def _smoothed(y: Floats) -> Floats:
-    """A centred mean over a 25th of the points. It narrows at the start, where curves are steep."""
-    index, good = np.arange(len(y)), ~np.isnan(y)
-    reach = np.minimum(max(len(y) // 50, len(y) >= 20), index)
-    sums, counts = np.append(0, np.cumsum(np.where(good, y, 0))), np.append(0, np.cumsum(good))
-    low, high = index - reach, np.minimum(index + reach + 1, len(y))
-    return np.where(good, (sums[high] - sums[low]) / np.maximum(counts[high] - counts[low], 1), np.nan)
+def _smoothed(y: Floats, reach: int) -> Floats:
+    """A centred mean. It narrows at the start, where curves are steep."""
+    index, sums = np.arange(len(y)), np.append(0, np.cumsum(y))
+    low = index - np.minimum(reach, index)
+    high = np.minimum(2 * index - low + 1, len(y))
+    means: Floats = (sums[high] - sums[low]) / (high - low)
+    return means
 
 
 def _run_names(files: Sequence[str]) -> list[str]:

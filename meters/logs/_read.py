@@ -36,9 +36,9 @@ def _parse_chunk(first: int, lines: list[bytes], reasons: dict[int, str]) -> tup
     wires, numbers = [], []
     for number, line in enumerate(lines, first):
         found, reason = scan(line)
-        for data, _, tagged in found:
+        for each in found:
             try:
-                for wire in records_in(data, tagged):
+                for wire in records_in(each):
                     wires.append(wire)
                     numbers.append(number)
             except NotARecord as error:

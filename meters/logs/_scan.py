@@ -21,6 +21,7 @@ class Found(NamedTuple):
     data: dict[str, Any]
     text: str  # As the line has it.
     tagged: bool  # It follows `json_stats:`.
+    alone: bool  # No other text is before it.
 
 
 def scan(line: bytes) -> tuple[list[Found], str | None]:
@@ -55,7 +56,8 @@ def scan(line: bytes) -> tuple[list[Found], str | None]:
             and text[max(start - 3, 0) : start].rstrip().endswith(":")
         ):
             continue  # A value inside the dict that failed.
-        found.append(Found(data, text[start:at], tagged))
+        alone = not text[max(start - 4, 0) : start].strip(" \t\r\ufeff").rpartition("}")[2]
+        found.append(Found(data, text[start:at], tagged, alone))
         unread.append(text[read_to:start] + "…")
         read_to = at
     rest = "".join(unread) + text[read_to:]

@@ -5,6 +5,7 @@ import errno
 import gzip
 import io
 import os
+import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 
 LINE_LIMIT = 16 * 2**20
 _CHUNK = 2**18  # Small enough that a chunk's parsed records stay in the cache.
+_NARROW_RECORD = re.compile(rb"""\{["'][\w/]{1,64}["']: ?[ -~]{4}""")
 
 OnRead = Callable[[int], object]
 
@@ -72,7 +74,9 @@ class Source:
         text = self._head.decode(errors="replace")
         odd = sum(char == "\ufffd" or (char < " " and char not in "\t\n\r\x1b\b\f") for char in text)
         if odd > len(text) / 10:
-            raise ValueError(f"{self.name} is a binary file, not a text log")
+            raise ValueError(
+                f"{self.name} is a binary file, not a text log; unless it is gzip, unpack it first"
+            )
 
     def _too_long(self, number: int) -> Problem:
         return Problem(number, f"is longer than the limit of {LINE_LIMIT // 2**20} MiB", self.name)
@@ -83,7 +87,11 @@ class Source:
             if index == 0 and (encoding := _wide_encoding(block)):
                 decoder = codecs.getincrementaldecoder(encoding)("replace")
             if decoder:
-                block = decoder.decode(block).encode()
+                # Another program may have appended UTF-8, which as UTF-16 would read as Chinese.
+                narrow = _NARROW_RECORD.search(block)
+                end = len(block) if narrow is None else block.rfind(b"\0", 0, narrow.start()) + 1
+                block = decoder.decode(block[:end], narrow is not None).encode() + block[end:]
+                decoder = None if narrow else decoder
             if index == 0:
                 block = block.removeprefix(codecs.BOM_UTF8)
                 self._head = block[:4096]

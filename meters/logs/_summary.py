@@ -8,6 +8,7 @@ import numpy as np
 
 from meters.logs._best import bests, val_table
 from meters.logs._display import Displayed, Grid, seconds, shown
+from meters.logs._runs import Run
 from meters.logs._store import Coded, Store, listed
 from meters.logs._table import Column, Floats, Table
 from meters.schemas._fields import write_progress
@@ -56,15 +57,22 @@ def summarise(store: Store, attempts: Column, problems: int) -> Summary:
 
 
 def best_epochs(store: Store) -> list[dict[str, Any]]:
-    table = val_table(store)
-    epochs, steps = table.numbers("epoch"), table.numbers("step")
-    return [
-        {"name": best.name, "key": best.key, "value": best.value, "epoch": _whole(epochs[best.row])}
-        # Beside an epoch, a val record's step is as a rule the val meter's own count.
-        | {"step": _whole(steps[best.row]) if np.isnan(epochs[best.row]) else None}
-        | {"file": store.files[table.files[best.row]]}
-        for best in bests(table, np.arange(len(table)))
-    ]
+    table, found = val_table(store), []
+    for best in bests(table):
+        file = int(table.files[best.row])
+        run, epoch, step = Run(store, file), table.numbers("epoch")[best.row], np.nan
+        # In a run by steps, a val record's epoch only counts the passes.
+        by_steps = (
+            "step" in run.iterations and not run.has_many_epochs and (run.val.numbers("epoch") > 1).any()
+        )
+        if run.has("step") and (by_steps or np.isnan(epoch)):
+            epoch, step = (
+                np.nan,
+                run.places(run.val, "step")[run.val.order.searchsorted(table.order[best.row])],
+            )
+        place = {"epoch": _whole(epoch), "step": _whole(step), "file": store.files[file]}
+        found.append({"name": best.name, "key": best.key, "value": best.value} | place)
+    return found
 
 
 def best_text(best: dict[str, Any]) -> str:

@@ -34,9 +34,9 @@ _LEFT_OUT = {"_type", "_v", "_env"}
 class Table:
     """The rows of some record types, in the order of the files."""
 
-    def __init__(self, store: Store, kinds: Sequence[str]) -> None:
+    def __init__(self, store: Store, kinds: Sequence[str], file: int | None = None) -> None:
         self._store = store
-        self.blocks = blocks = store.of(kinds)
+        self.blocks = blocks = [block for block in store.of(kinds) if file in (None, block.file)]
         order = np.concatenate([block.order for block in blocks] or [np.zeros(0, np.int64)])
         self.order = np.sort(order, kind="stable")
         self._rows = [_as_slice(self.order.searchsorted(block.order)) for block in blocks]

@@ -59,13 +59,13 @@ class Validation:
 
 def _is_meant_as_record(found: Found) -> bool:
     try:
-        return "_type" in found.data or bool(records_in(found.data, found.tagged))
+        return "_type" in found.data or bool(records_in(found))
     except NotARecord:
         return True
 
 
 def _passes_once_normalised(found: Found) -> bool:
     try:
-        return bool([parse_record(orjson.dumps(wire)) for wire in records_in(found.data, found.tagged)])
+        return bool([parse_record(orjson.dumps(wire)) for wire in records_in(found)])
     except ValueError:
         return False

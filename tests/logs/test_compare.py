@@ -83,6 +83,18 @@ def test_other_tools_logs_are_timed_from_their_iterations_and_too_few_records_sa
     assert compare(log(0.1), log(0.1))["speed"]["train"]["verdict"] == "inconclusive"
 
 
+def test_the_warm_up_after_a_clean_resume_is_left_out(read):
+    def log(resumed_at):
+        wires = [
+            {"_type": "train_iter", "step": n, "elapsed": n, "timestamp": n + 60 * (n >= resumed_at)}
+            | {"dt": 99 if n == resumed_at else 1}
+            for n in range(40)
+        ]
+        return read("\n".join(map(json.dumps, wires)))
+
+    assert compare(log(0), log(20))["speed"]["train"]["ratio"] == 1
+
+
 def test_the_example_runs():
     output = python(ROOT / "docs/examples/compare_runs.py").stdout
     assert [line.split()[0] for line in output.splitlines() if " to " in line].count("forward") == 2

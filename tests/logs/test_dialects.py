@@ -50,6 +50,7 @@ def wires(log):
             [ITER | {"mode": "train", "epoch": "1", "iter": "50", "gpu_mem": "0.50G"}],
         ),
         ('{"loss": 3.3, "epoch": 1, "step": 100}', [ITER | {"loss": 3.3, "epoch": "1", "step": 100}]),
+        ('{"lr": 1, "time": 2, "step": 9}', [ITER | {"lr": 1, "dt": 2, "step": 9}]),
         ('{"coco/bbox_mAP": 0.3, "step": 2}', [{"_type": "val_epoch", "coco/bbox_mAP": 0.3, "epoch": "2"}]),
         (
             '{"train_loss": 2.8, "test_acc1": 35.7, "epoch": 0, "n_parameters": 5}',
@@ -75,6 +76,7 @@ def test_a_line_reads_as(read, line, expected):
         'json_stats: {"_type": "cfg", "epoch": 3}',
         "{'_type': 'cfg', 'model': <Net>, 'epoch': 3}",
         "INFO: {'AVA': {'ANNOTATION_DIR': '/path/',",
+        "optim: {'lr': 0.1, 'step': 30}",
         "{'mode': 'test', 'batch_size': 32}",
         '{"env_info": "linux", "seed": 1}',
         '    logger.info("json_stats: {:s}".format(json_stats))',

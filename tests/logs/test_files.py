@@ -36,6 +36,7 @@ def clean(tmp_path_factory):
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
         lambda text: text.encode("utf-16-be"),
         lambda text: text.encode("utf-32"),
+        lambda text: (text.partition("\n")[0] + "\n").encode("utf-16") + text.partition("\n")[2].encode(),
         lambda text: gzip.compress(text.encode("utf-16")),
         lambda text: text.replace("\n", "\n" + "\0" * 3000),
         lambda text: b"\xff\x81 " + text.encode(),

@@ -206,6 +206,33 @@ def test_a_run_by_steps_is_plotted_by_step(read):
     assert (axes.get_xlabel(), labelled(axes)["val"].get_xdata().tolist()) == ("step", [15, 20])
 
 
+def test_each_overlaid_run_keeps_its_own_places(tmp_path):
+    runs = {
+        "short": [train(epoch, index, loss=1) for epoch in (1, 2) for index in (50, 100)],
+        "long": [train(epoch, 400, loss=1) for epoch in (1, 2)],
+        "epochs": [train(epoch, loss=1) for epoch in (1, 2, 3)],
+    }
+    for name, wires in runs.items():
+        (tmp_path / name).write_text(lines(*wires))
+    drawn = labelled(read_log([tmp_path / name for name in runs]).plot().axes[0])
+    assert [drawn[f"{name}: train"].get_xdata().tolist() for name in runs] == [
+        [0.5, 1, 1.5, 2],
+        [1, 2],
+        [1, 2, 3],
+    ]
+
+
+def test_a_key_that_is_logged_now_and_then_is_drawn(read):
+    log = read(lines(*[train(1, index, probe=None if index % 50 else 1) for index in range(1, 101)]))
+    assert labelled(log.plot("probe").axes[0])["train"].get_xydata().tolist() == [[50, 1], [100, 1]]
+
+
+def test_the_best_of_a_run_by_steps_is_at_a_step(read):
+    passes = [VAL | {"epoch": str(n), "step": 25 * n, "loss": loss} for n, loss in ((1, 2), (2, 1), (3, 3))]
+    log = read(lines(*[wire for val in passes for wire in (train(1, val["step"], step=val["step"]), val)]))
+    assert "loss 1 at step 50" in str(log.summary())
+
+
 def test_the_notebook_runs(tmp_path):
     notebook = nbformat.read(ROOT / "docs/examples/read_a_log.ipynb", as_version=4)
     nbclient.NotebookClient(notebook, timeout=120, resources={"metadata": {"path": tmp_path}}).execute()
