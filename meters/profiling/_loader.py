@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
 from dataclasses import dataclass, field
 from statistics import fmean, pstdev
 from typing import Any
@@ -73,7 +73,7 @@ class _Run:
     def time_epoch(self, loader: Iterable[Any], epoch: int, advance: Callable[[int], None]) -> _Span:
         whole, period, asked = _Span(), _Span(), timing.clock()
         for batch in loader:
-            wait, size = timing.clock() - asked, _size(batch)
+            wait, size = timing.clock() - asked, _declared_size(loader, whole.batches) or _size(batch)
             del batch
             for span in (period, whole):
                 span.add(wait, size, is_first=not whole.batches)
@@ -146,6 +146,15 @@ def _rate(spans: list[_Span]) -> float | None:
     if not total or any(span.samples is None for span in spans):
         return None
     return sum(span.samples or 0 for span in spans) / total
+
+
+def _declared_size(loader: Any, index: int) -> int | None:
+    """A DataLoader knows, whatever its collate function makes: a list of images has no batch axis."""
+    size = getattr(loader, "batch_size", None)
+    samples = getattr(loader, "sampler", None)
+    if type(size) is int and isinstance(samples, Sized):
+        return max(min(size, len(samples) - index * size), 0)
+    return None
 
 
 def _size(batch: Any) -> int | None:

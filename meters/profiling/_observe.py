@@ -78,10 +78,20 @@ def observe(model: Any) -> Iterator[Observation]:
     with ExitStack() as handles:
         for name, module in model.named_modules():
             if not isinstance(module, torch.jit.ScriptModule):  # These take no hooks.
-                begin, end = partial(hooks.begin, name), partial(hooks.end, name)
+                begin, end = _Hook(hooks.begin, name), _Hook(hooks.end, name)
                 handles.enter_context(module.register_forward_pre_hook(begin, prepend=True, with_kwargs=True))
                 handles.enter_context(module.register_forward_hook(end, always_call=True))
         yield hooks.seen
+
+
+class _Hook(partial[None]):
+    def __reduce__(self) -> Any:
+        """A copy of the model, such as an EMA's, copies its hooks. Those stay, so they do nothing."""
+        return partial, (_ignore,)
+
+
+def _ignore(*arguments: object) -> None:
+    pass
 
 
 @dataclass(slots=True)
@@ -103,19 +113,10 @@ class _Hooks:
     def __init__(self, torch: Any) -> None:
         self.seen = Observation()
         self._torch = torch
-        self._idle = False
         self._thread = _Thread()
         self._slowest: dict[str, float] = {}
 
-    def __deepcopy__(self, memo: object) -> "_Hooks":
-        """A copy of the model, such as an EMA's, copies the hooks, and nobody would remove them."""
-        idle = _Hooks(self._torch)
-        idle._idle = True
-        return idle
-
     def begin(self, name: str, module: Any, args: Any, kwargs: Any) -> None:
-        if self._idle:
-            return
         entered, thread = self._now(), self._thread
         # Read now: the module may reshape its input in place, and buffers get reused.
         inputs = list(arrays_in((args, kwargs), self._torch.Tensor))

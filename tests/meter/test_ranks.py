@@ -260,6 +260,20 @@ def test_a_fault_on_one_rank_raises_on_all_and_loses_nothing(pools, fault, messa
     assert pools[3].run(faulty_job, fault, message) == [None if fault == "metrics" else 3] * 3
 
 
+def dtensor_job():
+    from torch.distributed.tensor import DTensor, Partial, Replicate, init_device_mesh
+
+    mesh, meter = init_device_mesh("cpu", (2,)), TrainMeter(process_group=dist.group.WORLD, sinks=())
+    with pytest.raises(TypeError, match=r"grad_norm.full_tensor\(\)"):
+        meter.update_stats(grad_norm=DTensor.from_local(torch.tensor(1.0), mesh, [Partial()]))
+    meter.update_stats(grad_norm=DTensor.from_local(torch.tensor(3.0), mesh, [Replicate()]))
+    return meter.log_epoch_stats().grad_norm
+
+
+def test_a_replicated_dtensor_is_a_value_and_a_spread_one_is_refused(pools):
+    assert pools[2].run(dtensor_job) == [3, 3]
+
+
 def saving_job():
     meter, _ = world(ValMeter)
     meter.update_stats(loss=0.5)

@@ -52,6 +52,14 @@ def test_any_iterable_works(batch, samples):
     assert [record.samples for record in records] == [samples]
 
 
+def test_a_dataloader_of_image_lists_is_counted_by_its_batch_size():
+    records = Collected()
+    benchmark_loader(
+        torch.utils.data.DataLoader(torch.ones(20, 3, 5), 8, collate_fn=list), epochs=1, sinks=records
+    )
+    assert records[-1].samples == 20
+
+
 def test_a_loader_that_runs_dry_is_pointed_out():
     with pytest.warns(MetersWarning, match="after 1 of 3 epochs"):
         assert benchmark_loader(iter(range(3)), sinks=()).epoch_time_std == 0

@@ -1,5 +1,6 @@
 import copy
 import gc
+import pickle
 import weakref
 from dataclasses import dataclass
 
@@ -113,7 +114,7 @@ def test_hooks_are_removed_after_an_exception():
 def test_a_copy_of_the_model_is_not_watched():
     model = nn.ReLU()
     with observe(model) as seen:
-        copy.deepcopy(model)(torch.ones(1))
+        pickle.loads(pickle.dumps(copy.deepcopy(model)))(torch.ones(1))
     assert seen.modules == []
 
 
