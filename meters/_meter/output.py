@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from meters._meter.wire import Wire
 from meters.schemas._base import in_order
 from meters.schemas._records import MODEL_OF_TYPE, Stats
 from meters.sinks._json_lines import JsonLines
@@ -11,7 +12,6 @@ from meters.sinks._stdout import print_json
 
 Sink: TypeAlias = str | os.PathLike[str] | Callable[[Any], object]
 Sinks: TypeAlias = Sink | Sequence[Sink] | None
-Wire: TypeAlias = dict[str, Any]
 
 
 def as_record(wire: Wire) -> Any:

@@ -1,26 +1,24 @@
-"""The parts of a meter, and the records that are made from them."""
+"""Holds a meter's parts, and moves them together when an iteration or an epoch ends."""
 
 import math
-import time
-from collections.abc import Mapping, Sequence
-from statistics import fmean
+from collections.abc import Mapping
 from typing import Any
 
 from meters._errors import warn
 from meters._meter.bests import Bests
 from meters._meter.group import Group
 from meters._meter.keys import Keys
-from meters._meter.output import Output, Sinks, Wire
+from meters._meter.output import Output, Sinks
 from meters._meter.position import Position
 from meters._meter.report import EPOCH_START, Report, Sums
 from meters._meter.sections import Sections
-from meters._meter.series import finite
 from meters._meter.settings import Settings
 from meters._meter.timing import Timer, Times
 from meters._meter.totals import Totals, warn_nonfinite
 from meters._meter.values import flatten, in_range, take_one
+from meters._meter.wire import Composer, Wire
 from meters._runtime import devices, machine
-from meters.schemas._fields import FORMAT_VERSION, write_memory, write_progress
+from meters.schemas._fields import write_progress
 from meters.schemas._records import MODEL_OF_TYPE
 
 
@@ -29,8 +27,8 @@ class Recorder:
         self.settings = settings
         self.group = group
         self.bests = bests
-        self._iter_type, self._epoch_type = f"{settings.mode}_iter", f"{settings.mode}_epoch"
-        models = MODEL_OF_TYPE[self._iter_type], MODEL_OF_TYPE[self._epoch_type]
+        self._composer = Composer(settings, group)
+        models = MODEL_OF_TYPE[self._composer.iter_type], MODEL_OF_TYPE[self._composer.epoch_type]
         self.keys = Keys(models, settings.metrics, bests.names if bests else ())
         self.position = Position()
         self.timer = Timer(warm_up=settings.log_period)
@@ -109,15 +107,17 @@ class Recorder:
             self._close_open_iteration()
         self._wait_for_device()
         report = self._epoch_report(ended=True, epoch=epoch)
-        report.fault, self.totals.fault = fault or self.totals.fault, self.totals.fault if fault else None
+        if fault is None:  # Otherwise one that a device counted waits for the next call.
+            fault, self.totals.fault = self.totals.fault, None
+        report.fault = fault
         notes = [(given, self.bests.values if self.bests else {})]
         if self.group.communicates:
-            report, notes = self.group.reduce(report, self._terms(self._epoch_type, epoch), notes[0])
+            report, notes = self.group.reduce(report, self._terms(self._composer.epoch_type, epoch), notes[0])
         if report.fault:
             raise ValueError(report.fault)
 
         self._settle_rank()
-        wire = self._epoch_wire(report, epoch, [given for given, _ in notes])
+        wire = self._composer.epoch(report, epoch, self.timer.elapsed(), [given for given, _ in notes])
         if step is not None:
             wire["step"] = step
         bests = self.bests.judge(wire, [bests for _, bests in notes]) if self.bests else {}
@@ -137,7 +137,7 @@ class Recorder:
                 f"the record of epoch {wire['epoch']} also covers earlier epochs; "
                 "call log_epoch_stats or reset after each epoch"
             )
-        if not report.fed and not report.iterations:
+        if report.is_empty:
             warn(f"{self.settings.mode} epoch {wire['epoch']} was empty: update_stats was never called")
         elif self.bests:
             self.bests.warn_if_missing(wire)
@@ -145,7 +145,9 @@ class Recorder:
     def peek(self) -> Wire:
         self.drain()
         epoch = self.position.current_epoch
-        wire = self._epoch_wire(self._epoch_report(ended=False, epoch=epoch), epoch, [])
+        wire = self._composer.epoch(
+            self._epoch_report(ended=False, epoch=epoch), epoch, self.timer.elapsed(), []
+        )
         if self.bests:
             self.bests.judge(wire, [self.bests.values])
         wire["_env"] = machine.environment()
@@ -180,7 +182,9 @@ class Recorder:
             warn(f"{totals.fault}. Every rank will raise this at log_epoch_stats")
         if self.settings.sync_iters:
             position.due = False  # A collective can't be tried again by one rank.
-            terms = self._terms(self._iter_type, position.epoch) | {"the iteration": position.iterations}
+            terms = self._terms(self._composer.iter_type, position.epoch) | {
+                "the iteration": position.iterations
+            }
             report, _ = self.group.reduce(report, terms)
         if report.fault:
             position.due = False
@@ -189,10 +193,7 @@ class Recorder:
         if not self.group.settled:
             self._settle_rank()
         iteration = write_progress(position.iterations, self._epoch_iters())
-        wire = self._head(self._iter_type, position.epoch, iteration, report)
-        for key, series in report.series.items():
-            wire[key] = series.median()
-        self._tail(wire, report)
+        wire = self._composer.iteration(report, position.epoch, iteration, self.timer.elapsed())
         peak = max(totals.epoch_peak, totals.span_peak)
         # No call among these lines, so Ctrl-C finds the record either still due or on its way.
         output.wire, output.delivered = wire, 0
@@ -263,44 +264,3 @@ class Recorder:
             self.keys.claim("log_epoch_stats(extra=)", key, claims)
             values[key] = in_range(key, float(take_one(f"extra[{key!r}]", value)))
         return values
-
-    def _epoch_wire(self, report: Report, epoch: int, given: Sequence[dict[str, float]]) -> Wire:
-        wire = self._head(self._epoch_type, epoch, None, report)
-        wire |= {key: series.mean() for key, series in report.series.items()}
-        wire |= report.scores(self.settings.metrics)
-        if any(metric.for_ava_scripts for metric in self.settings.metrics):
-            wire["cur_epoch"], wire["mode"] = str(epoch + 1), self.settings.mode
-        for key in dict.fromkeys(key for values in given for key in values):
-            numbers = [values[key] for values in given if key in values]
-            good = [number for number in numbers if math.isfinite(number)]
-            wire[key] = None if not good else good[0] if len(set(good)) == 1 else finite(fmean(good))
-            if len(good) < len(numbers):
-                report.nonfinite[key] = len(numbers) - len(good)
-        if not report.fed and not report.iterations:
-            wire["samples"] = 0
-        self._tail(wire, report)
-        wire["duration"] = report.duration
-        if report.slowest is not None:
-            wire["slowest_rank"], wire["slowest_lag"] = report.slowest
-        return wire
-
-    def _head(self, kind: str, epoch: int, iteration: str | None, report: Report) -> Wire:
-        wire: Wire = {"_type": kind, "_v": FORMAT_VERSION}
-        if self.settings.name is not None:
-            wire["name"] = self.settings.name
-        wire["epoch"] = write_progress(epoch + 1, self.settings.max_epoch)
-        if iteration is not None:
-            wire["iter"] = iteration
-        wire["step"] = report.step
-        wire["timestamp"] = time.time()
-        wire["elapsed"] = self.timer.elapsed()
-        report.write_times(wire)
-        return wire
-
-    def _tail(self, wire: Wire, report: Report) -> None:
-        report.write_latest_and_counts(wire)
-        wire["gpu_mem"], wire["gpu_reserved"], wire["RAM"] = write_memory(report.gpu, machine.ram())
-        wire["ranks"] = report.ranks
-        if self.group.write_rank is None:
-            wire["rank"] = self.group.rank
-        wire["nonfinite"] = report.nonfinite

@@ -1,19 +1,16 @@
-"""What a rank has to say for one record; how ranks' reports merge; and a report as a record's keys."""
+"""What a rank has to say for one record, and how ranks' reports merge."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
 from statistics import median
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from meters._meter.series import Series, finite
+from meters._meter.series import Series
 from meters._meter.timing import Times
 from meters._meter.totals import Chunk, check_same_width
 from meters.metrics._base import KeptMetric, Metric
-from meters.schemas._fields import LONGEST_ETA
 
 N = TypeVar("N", bound=float)
 
@@ -92,22 +89,9 @@ class Report:
             if bad := bad - start.nonfinite.get(key, 0):
                 self.nonfinite[key] = bad
 
-    def write_times(self, wire: dict[str, Any]) -> None:
-        iterations = self.iterations or 1
-        wire["time_diff"] = wire["dt"] = dt = self.seconds["dt"] / iterations
-        wire["dt_data"] = data = self.seconds["dt_data"] / iterations
-        wire["dt_net"] = dt - data
-        if len(self.seconds) > 2:
-            wire.update((key, total / iterations) for key, total in self.seconds.items() if key not in wire)
-        wire["eta"] = None if self.eta is None else str(timedelta(0, round(min(self.eta, LONGEST_ETA))))
-
-    def write_latest_and_counts(self, wire: dict[str, Any]) -> None:
-        wire.update(self.latest)
-        if "grad_norm" in self.latest:
-            wire["grad_norm_max"] = finite(self.grad_norm_max)
-        for key, count in self.counts.items():
-            wire[key] = count if type(count) is int and abs(count) < 2**63 else finite(float(count))
-            wire[f"{key}_per_sec"] = finite(self.rates.get(key, math.nan))
+    @property
+    def is_empty(self) -> bool:
+        return not self.fed and not self.iterations
 
     def scores(self, metrics: Sequence[Metric]) -> dict[str, float | None]:
         """The values of the metrics that keep their predictions."""
