@@ -90,10 +90,7 @@ def plot(options: Namespace) -> int:
 
 def export(options: Namespace) -> int:
     with writing(options.output, options.logs, tuple(WRITERS)) as path:
-        log = _read(options.logs)
-        if options.type and options.type not in log.counts:
-            raise EmptyLog(f"the log has no {options.type!r} records; it has {', '.join(log.counts)}")
-        WRITERS[os.path.splitext(path)[1]](log, options.type, path)
+        WRITERS[os.path.splitext(path)[1]](_read(options.logs), options.type, path)
     return OK
 
 

@@ -3,7 +3,7 @@
 import base64
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -102,6 +102,7 @@ class _State(_Stored):
 def save(recorder: Recorder, reader: UpdateReader) -> dict[str, Any]:
     recorder.drain()
     totals, timer = recorder.totals, recorder.timer
+    rank, size = ranks.place()
     epoch = _Epoch(
         fed=totals.fed,
         series={
@@ -128,8 +129,8 @@ def save(recorder: Recorder, reader: UpdateReader) -> dict[str, Any]:
         meter=_kind(recorder),
         name=recorder.settings.name,
         metrics=recorder.settings.metric_names,
-        rank=ranks.place()[0],
-        ranks=ranks.place()[1],
+        rank=rank,
+        ranks=size,
         position=recorder.position,
         bests=recorder.bests.values if recorder.bests else {},
         elapsed=timer.elapsed(),
@@ -143,8 +144,9 @@ def save(recorder: Recorder, reader: UpdateReader) -> dict[str, Any]:
 
 def load(data: Mapping[str, Any], recorder: Recorder, reader: UpdateReader) -> None:
     state = _checked(data, recorder)
+    rank, size = ranks.place()
     # Any other rank would count the saver's samples a second time.
-    own = state.rank == ranks.place()[0]
+    own = state.rank == rank
     try:
         totals = _totals(state.epoch, recorder) if own else recorder.new_totals()
     except (ValueError, TypeError) as error:
@@ -158,13 +160,13 @@ def load(data: Mapping[str, Any], recorder: Recorder, reader: UpdateReader) -> N
     recorder.just_loaded = True
     recorder.totals = totals
     recorder.timer = recorder.sections.timer = timer
-    recorder.position = Position(**asdict(state.position))
+    recorder.position = state.position
     recorder.span_start = Sums(**state.epoch.span_start.model_dump()) if own else EPOCH_START
     reader.loss_is_per_sample = state.loss_is_per_sample
     if own:
         timer.times, recorder.sections.seconds = state.epoch.times, state.epoch.sections
         recorder.keys.users = state.epoch.user_keys
-    if own and state.ranks == ranks.place()[1]:  # Another number of ranks is padded in other places.
+    if own and state.ranks == size:  # Another number of ranks is padded in other places.
         reader.loaded = state.epoch.loaded
     if recorder.bests:
         recorder.bests.values = state.bests

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from meters._errors import warn
+from meters._meter.tracking import known_length
 from meters.metrics._base import Padding
 
 
@@ -20,7 +21,8 @@ class Loaded:
     def learn(self, loader: Any, start: int, fed: bool) -> None:
         sampler = _distributed_sampler(loader)
         if not start:  # Several loaders may feed one pass.
-            earlier, size = self.dataset_size if fed else 0, _dataset_size(loader)
+            earlier = self.dataset_size if fed else 0
+            size = known_length(getattr(loader, "dataset", None))
             self.dataset_size = None if size is None or earlier is None else earlier + size
         if sampler is not None or not start:
             self.padded_at, self.padded_size = _padded_batch(loader, sampler) or (None, None)
@@ -52,13 +54,6 @@ class PaddedBatch:
                 f"the last batch has {self.size} samples, one of them padding, but its updates had another "
                 "number of rows, so the padding may be counted; pass valid= to update_stats"
             )
-
-
-def _dataset_size(loader: Any) -> int | None:
-    try:
-        return len(loader.dataset)
-    except (AttributeError, TypeError, NotImplementedError):
-        return None
 
 
 def _distributed_sampler(loader: Any) -> Any:

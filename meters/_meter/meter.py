@@ -43,8 +43,7 @@ class Meter(Generic[IterStats, EpochStats]):
 
     def iter_tic(self) -> None:
         """Mark the start of an iteration, before its batch is drawn."""
-        position = self._recorder.position
-        self._recorder.timer.tic(fed=position.fed_at == position.step)
+        self._recorder.timer.tic(fed=self._recorder.position.fed)
 
     def data_toc(self) -> None:
         """Mark the arrival of the batch."""
@@ -156,43 +155,13 @@ class Meter(Generic[IterStats, EpochStats]):
                 if recorder.position.open is not None:
                     recorder.timer.toc()
 
-    def _update(
-        self,
-        loss: Any,
-        extra: Any,
-        lr: Any,
-        grad_norm: Any,
-        preds: Any,
-        labels: Any,
-        ids: Any,
-        top1_err: Any,
-        top5_err: Any,
-        mb_size: Any,
-        weight: Any,
-        counts: Any,
-        valid: Any,
-    ) -> None:
+    def _update(self, *arguments: Any) -> None:
+        """Takes the arguments of `UpdateReader.read`."""
+        loss, extra, lr, grad_norm, preds, labels, ids, top1, top5, size, weight, counts, valid = arguments
         recorder, reader = self._recorder, self._reader
         usual = None is ids is extra is counts is weight is valid is reader.padded
-        if not (
-            usual
-            and add_usual(recorder.totals, loss, lr, grad_norm, preds, labels, top1_err, top5_err, mb_size)
-        ):
-            update, claims = reader.read(
-                loss,
-                extra,
-                lr,
-                grad_norm,
-                preds,
-                labels,
-                ids,
-                top1_err,
-                top5_err,
-                mb_size,
-                weight,
-                counts,
-                valid,
-            )
+        if not (usual and add_usual(recorder.totals, loss, lr, grad_norm, preds, labels, top1, top5, size)):
+            update, claims = reader.read(*arguments)
             recorder.totals.add(update)
             reader.accept(update, claims)
         recorder.position.fed_at = recorder.position.step

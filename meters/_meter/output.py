@@ -4,8 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from meters._meter.wire import Wire
-from meters.schemas._base import in_order
+from meters.schemas._base import Wire, in_order
 from meters.schemas._records import MODEL_OF_TYPE, Stats
 from meters.sinks._json_lines import JsonLines
 from meters.sinks._stdout import print_json

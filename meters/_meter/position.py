@@ -19,6 +19,11 @@ class Position:
     def current_epoch(self) -> int:
         return self.epoch + self.epoch_ended
 
+    @property
+    def fed(self) -> bool:
+        """Whether there has been an update since the last iteration ended."""
+        return self.fed_at == self.step
+
     def enter(self, epoch: int) -> None:
         if epoch != self.epoch:
             self.iterations = 0
@@ -29,5 +34,5 @@ class Position:
     def reset(self) -> None:
         self.first_epoch = self.open = None
         self.iterations, self.due = 0, False
-        if self.fed_at == self.step:
+        if self.fed:
             self.fed_at = self.step - 1

@@ -16,8 +16,9 @@ from meters._meter.settings import Settings
 from meters._meter.timing import Timer, Times
 from meters._meter.totals import Totals, warn_nonfinite
 from meters._meter.values import flatten, in_range, take_one
-from meters._meter.wire import Composer, Wire
+from meters._meter.wire import Composer
 from meters._runtime import devices, machine
+from meters.schemas._base import Wire
 from meters.schemas._fields import write_progress
 from meters.schemas._records import MODEL_OF_TYPE
 
@@ -68,7 +69,7 @@ class Recorder:
             elif not (same_epoch and first == position.open and (inside or position.fed_at is None)):
                 self._close_open_iteration()
         position.enter(epoch)
-        position.epoch_iters, position.iterations = epoch_iters, start // accum_steps
+        position.epoch_iters, position.iterations = epoch_iters, first
 
     def end_iteration(self, index: int) -> bool:
         """End the iteration of this index, and return whether it was a log point."""
@@ -162,7 +163,7 @@ class Recorder:
         if position.open is None:
             return
         # A loop that feeds the meter, and broke before it did, has done no work in this iteration.
-        if position.fed_at == position.step or position.fed_at is None:
+        if position.fed or position.fed_at is None:
             self.end_iteration(position.open)
         else:
             position.open = None
@@ -190,8 +191,7 @@ class Recorder:
             position.due = False
             raise ValueError(report.fault)
 
-        if not self.group.settled:
-            self._settle_rank()
+        self._settle_rank()
         iteration = write_progress(position.iterations, self._epoch_iters())
         wire = self._composer.iteration(report, position.epoch, iteration, self.timer.elapsed())
         peak = max(totals.epoch_peak, totals.span_peak)
@@ -231,7 +231,7 @@ class Recorder:
 
     def _epoch_report(self, *, ended: bool, epoch: int) -> Report:
         position, totals = self.position, self.totals
-        unended = totals.fed and position.fed_at == position.step and not self.timer.after_loop
+        unended = totals.fed and position.fed and not self.timer.after_loop
         times = self.timer.with_open_iteration() if unended else self.timer.times
         eta = self._eta(epoch, None if ended else position.iterations)
         report = self._report(max(totals.epoch_peak, totals.span_peak), eta)

@@ -62,7 +62,7 @@ class Totals:
                 series.end_iteration()
 
     def drain(self) -> None:
-        """Bring the backlog to the host and add it. This is the only place that waits for a device."""
+        """Bring the backlog to the host and add it. This waits for the device."""
         places = [place for update in self.backlog for place in update.pending()]
         for (holder, key), array in zip(places, fetch([holder[key] for holder, key in places]), strict=True):
             holder[key] = fetched(array)

@@ -1,4 +1,4 @@
-"""The loop behind `track`."""
+"""What `track` returns, and the length of what it is given."""
 
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Generic, TypeVar
@@ -34,10 +34,12 @@ class SizedTracked(Tracked[T]):
 def length_of(batches: Iterable[object], name: str = "batches") -> int | None:
     if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
         raise TypeError(f"{name} must be iterable, such as a DataLoader, not {batches!r}")
+    return known_length(batches)
+
+
+def known_length(thing: object) -> int | None:
+    # A DataLoader over an IterableDataset has a __len__ that raises.
     try:
-        return len(batches) if isinstance(batches, Sized) else None
-    except (
-        TypeError,
-        NotImplementedError,
-    ):  # A DataLoader over an IterableDataset has a __len__ that raises.
+        return len(thing) if isinstance(thing, Sized) else None
+    except (TypeError, NotImplementedError):
         return None

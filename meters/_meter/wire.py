@@ -5,16 +5,14 @@ import time
 from collections.abc import Sequence
 from datetime import timedelta
 from statistics import fmean
-from typing import Any, TypeAlias
 
 from meters._meter.group import Group
 from meters._meter.report import Report
 from meters._meter.series import finite
 from meters._meter.settings import Settings
 from meters._runtime import machine
+from meters.schemas._base import Wire
 from meters.schemas._fields import FORMAT_VERSION, LONGEST_ETA, write_memory, write_progress
-
-Wire: TypeAlias = dict[str, Any]
 
 
 class Composer:

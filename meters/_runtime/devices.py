@@ -13,7 +13,8 @@ _sampled_peaks = [0, 0]
 
 def note_use(device_type: str) -> None:
     """Some backends can't say whether they are initialised, but a tensor on one proves it."""
-    _in_use.add(device_type)
+    if device_type != "cpu":
+        _in_use.add(device_type)
 
 
 @cache
@@ -35,9 +36,9 @@ def backend() -> Any:
     for device_type in (*_device_types(torch), *_in_use):
         module = getattr(torch, device_type, None)
         if hasattr(module, "is_initialized"):
-            if device_type != "cpu" and module.is_initialized():  # type: ignore[union-attr]
+            if module.is_initialized():  # type: ignore[union-attr]
                 return module
-        elif module is not None and device_type in _in_use and device_type != "cpu":
+        elif module is not None and device_type in _in_use:
             return module
     return None
 

@@ -8,18 +8,19 @@ from meters.logs._store import Store
 from meters.logs._table import Column, Table
 from meters.schemas._patterns import is_percent
 
+# The main keys of our metrics.
+_MAINS = ("min_top1_err", "max_top1_acc", "max_map", "max_f1")
 # For logs that don't say which key decides, in order of preference.
 _USUAL = (
-    *(
-        "min_top1_err",
-        "max_top1_acc",
-        "max_map",
-        "max_f1",
-        "max_acc1",
-        "max_accuracy/top1",
-        "max_accuracy_top-1",
-    ),
-    *("max_bbox_mAP", "max_coco/bbox_mAP", "max_bbox/AP", "max_mIoU", "min_loss"),
+    *_MAINS,
+    "max_acc1",
+    "max_accuracy/top1",
+    "max_accuracy_top-1",
+    "max_bbox_mAP",
+    "max_coco/bbox_mAP",
+    "max_bbox/AP",
+    "max_mIoU",
+    "min_loss",
 )
 
 
@@ -76,6 +77,6 @@ def _explains(is_best: Column, values: Column, so_far: Column) -> bool:
 
 def _preference(followed: str) -> int:
     """Among keys that all explain `is_best`: one that no metric keeps was asked for, and so comes first."""
-    if followed in _USUAL[:4]:
+    if followed in _MAINS:
         return 1
-    return 2 if is_percent(followed) or followed in ("max_auc", "max_binary_acc") else 0
+    return 2 if is_percent(followed) or followed == "max_auc" else 0

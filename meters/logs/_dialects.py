@@ -13,10 +13,9 @@ from typing import Any
 
 from meters.logs._literals import read_number
 from meters.logs._scan import Found
+from meters.schemas._base import Wire
 from meters.schemas._fields import FORMAT_VERSION, LONGEST_ETA, write_size
 from meters.schemas._records import MODEL_OF_TYPE
-
-Wire = dict[str, Any]
 
 _TYPE = re.compile(r"([a-z]+)_(iter|epoch|final)(?:_.*)?")
 _MEASURED = re.compile(r"(?i)^(?:cur_)?(?:epoch|iter)$|loss$|map$|acc|top[0-9]")

@@ -110,7 +110,7 @@ class Log:
         if kind is None:
             return list(self.counts)
         if kind not in self.counts:
-            raise ValueError(f"the log has no {kind!r} records; it has {', '.join(self.counts) or 'none'}")
+            raise EmptyLog(f"the log has no {kind!r} records; it has {', '.join(self.counts) or 'none'}")
         return [kind]
 
     def _columns(self, kind: str | None) -> dict[str, Column]:

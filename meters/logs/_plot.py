@@ -73,19 +73,22 @@ def _checked_keys(keys: Sequence[str], tables: Sequence[Table], mains: Sequence[
     def has(key: str) -> bool:
         return any(key in table and not np.isnan(table.numbers(key)).all() for table in tables)
 
-    known = list(filter(has, dict.fromkeys(key for table in tables for key in table.keys)))
-    known.sort(key=lambda key: not is_measurement(key))
+    def known() -> list[str]:
+        """This reads every column, so it is only for an error, or a log with no usual key."""
+        every = dict.fromkeys(key for table in tables for key in table.keys)
+        return sorted(filter(has, every), key=lambda key: not is_measurement(key))
+
     for key in keys:
         if not isinstance(key, str):
             raise TypeError(f"keys are strings, as in plot('loss', 'top1_err'), not {key!r}")
         if not has(key):
             raise ValueError(
-                f"the log has no numbers under {key!r} to plot; it has {shown(', '.join(known[:30]))}"
+                f"the log has no numbers under {key!r} to plot; it has {shown(', '.join(known()[:30]))}"
             )
     keys = (
         keys
         or [key for key in dict.fromkeys(["loss", *mains[:1]]) if has(key)]
-        or list(filter(is_measurement, known))[:2]
+        or list(filter(is_measurement, known()))[:2]
     )
     if not keys:
         raise ValueError("the log has no train records and no val or test epochs with numbers to plot")

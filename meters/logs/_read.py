@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 import orjson
 
-from meters.logs._dialects import NotARecord, Wire, records_in
+from meters.logs._dialects import NotARecord, records_in
 from meters.logs._literals import TooDeep, plain
 from meters.logs._scan import scan
 from meters.logs._source import Problem, Source
 from meters.logs._store import Cells, Store
+from meters.schemas._base import Wire
 from meters.schemas._fields import FORMAT_VERSION
 from meters.schemas._records import MODEL_OF_TYPE
 

@@ -28,7 +28,7 @@ class Problem(NamedTuple):
 
 
 class EmptyLog(ValueError):
-    """A file that can be read, and holds nothing."""
+    """A log that can be read, and holds nothing of what was asked for."""
 
 
 class Source:

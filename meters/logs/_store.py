@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from meters.logs._dialects import Wire
+from meters.schemas._base import Wire
 
 _FEW = 8  # Fewer values than this take less room as a tuple than as an array.
 

@@ -56,12 +56,9 @@ class GroundTruth:
             raise ValueError("ground_truth is empty")
         self.kinds = set(map(frame_kind, frames))
         numbers = np.array([frame_number(frame) for frame in frames], np.int64)
-        order = np.lexsort([*np.array(boxes).T, np.array(labels), numbers])
-        self.frames, self.boxes, self.labels = (
-            numbers[order],
-            np.array(boxes)[order],
-            np.array(labels, np.int64)[order],
-        )
+        edges, classes = np.array(boxes), np.array(labels, np.int64)
+        order = np.lexsort([*edges.T, classes, numbers])
+        self.frames, self.boxes, self.labels = numbers[order], edges[order], classes[order]
         self.classes = max(labels) + 1
         data = (
             self.frames.astype("<i8").tobytes()

@@ -7,9 +7,8 @@ import numpy as np
 from meters._runtime import arrays
 from meters._runtime.arrays import Array, HostArray
 
-_TILE = (
-    64  # Classes at a time, and 16 times as many rows: a plain transpose misses the cache at each element.
-)
+# Classes at a time, and 16 times as many rows: a plain transpose misses the cache at each element.
+_TILE = 64
 
 
 def split_targets(labels: Array) -> tuple[Array, Array]:

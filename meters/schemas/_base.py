@@ -2,7 +2,7 @@
 
 import math
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -12,6 +12,7 @@ from meters.schemas._fields import FORMAT_VERSION, Version
 from meters.schemas._patterns import patterns_of
 
 R = TypeVar("R", bound="Record")
+Wire: TypeAlias = dict[str, Any]  # A record as JSON data.
 
 # Columns that the log reader's tables add, so no record may have a key of these names.
 TABLE_COLUMNS = frozenset({"attempt", "epoch_iters", "file", "line", "max_epoch", "ram_total", "ram_used"})

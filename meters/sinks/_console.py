@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Any
 
-from meters.schemas import Record
+from meters.schemas import Progress, Record
 from meters.schemas._records import is_measurement
 from meters.sinks._screens import Bar, screen
 from meters.sinks._stdout import surviving_stdout
@@ -32,8 +32,8 @@ class Console:
                     meter, f"{title}  {_values(wire, ended=True)}", best=bool(wire.get("is_best"))
                 )
             else:
-                done, total = getattr(record, "iter", None) or (wire.get("step") or 0, None)
-                screen().advance(meter, Bar(title, done, total, _values(wire, ended=False)))
+                place = getattr(record, "iter", None) or Progress(wire.get("step") or 0)
+                screen().advance(meter, Bar(title, place, _values(wire, ended=False)))
 
 
 def _values(wire: dict[str, Any], *, ended: bool) -> str:

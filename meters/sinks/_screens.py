@@ -7,16 +7,13 @@ from contextlib import suppress
 from html import escape
 from typing import Any, NamedTuple
 
+from meters.schemas import Progress
+
 
 class Bar(NamedTuple):
     title: str
-    done: int
-    total: int | None
+    place: Progress
     values: str
-
-    @property
-    def place(self) -> str:
-        return f"{self.done}" if self.total is None else f"{self.done}/{self.total}"
 
 
 class Plain:
@@ -38,7 +35,8 @@ class Notebook(Plain):
         self._handles: dict[tuple[str, int], Any] = {}
 
     def advance(self, meter: str, bar: Bar) -> None:
-        value = "" if bar.total is None else f' value="{bar.done}" max="{bar.total}"'
+        done, total = bar.place
+        value = "" if total is None else f' value="{done}" max="{total}"'
         self._show(
             meter, f"{escape(bar.title)} <progress{value}></progress> {bar.place}  {escape(bar.values)}"
         )
@@ -90,10 +88,10 @@ class Terminal(Plain):
             grid.add_column(no_wrap=no_wrap)
         width = max(self._console.width // 8, 5)
         for bar in self._bars.values():
-            meter = ProgressBar(bar.total, bar.done, width)
+            meter = ProgressBar(bar.place.total, bar.place.current, width)
             # No-break spaces keep each key with its value when the line wraps.
             values = bar.values.replace(" ", "\xa0").replace("\xa0\xa0", "  ")
-            grid.add_row(Text(bar.title, "bold"), meter, bar.place, Text(values))
+            grid.add_row(Text(bar.title, "bold"), meter, str(bar.place), Text(values))
         self._live.update(grid)
         if self._bars:
             self._live.start()
