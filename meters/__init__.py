@@ -9,15 +9,14 @@ __version__ = "0.1.0"
 __all__ = ["MetersWarning", "TrainMeter", "ValMeter", "__version__", "parse_record", "read_log"]
 
 if TYPE_CHECKING:
-    from meters._meter.train import TrainMeter
-    from meters._meter.val import ValMeter
+    from meters._meter.meter import TrainMeter, ValMeter
     from meters.logs import read_log
     from meters.schemas import parse_record
 else:
     # Loaded on first use, so that `meters --help` waits for neither NumPy nor pydantic.
     _HOMES = {
-        "TrainMeter": "meters._meter.train",
-        "ValMeter": "meters._meter.val",
+        "TrainMeter": "meters._meter.meter",
+        "ValMeter": "meters._meter.meter",
         "parse_record": "meters.schemas",
         "read_log": "meters.logs",
     }

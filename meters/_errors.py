@@ -2,6 +2,7 @@
 
 import operator
 import os
+import re
 import sys
 import warnings
 from importlib import import_module
@@ -24,6 +25,21 @@ def warn(message: str) -> None:
     warnings.warn(message, MetersWarning, stacklevel=level)
 
 
+class WarnOnce:
+    def __init__(self) -> None:
+        self._topics: set[str] = set()
+
+    def is_new(self, topic: str) -> bool:
+        """True the first time that it is asked about `topic`."""
+        is_new = topic not in self._topics
+        self._topics.add(topic)
+        return is_new
+
+    def warn(self, message: str, topic: str | None = None) -> None:
+        if self.is_new(topic or message):
+            warn(message)
+
+
 def require(module: str, extra: str) -> Any:
     """Import an optional dependency, or say which extra brings it."""
     try:
@@ -38,6 +54,8 @@ def require(module: str, extra: str) -> Any:
 
 def whole_number(name: str, value: Any, least: int) -> int:
     """Return the argument called `name` as an int of at least `least`."""
+    if type(value) is int and least <= value < 2**53:
+        return value
     if type(value) is not int:
         # Reading a tensor that is on an accelerator would wait for it.
         if isinstance(value, bool) or not getattr(value, "is_cpu", True):
@@ -59,3 +77,14 @@ def label_text(name: str, value: object) -> str:
     if not value or not value.isprintable():
         raise ValueError(f"{name} must be printable text and not empty, not {value!r}")
     return str.__str__(value)  # A plain str, also of a subclass such as an enum: orjson takes no other key.
+
+
+def local_path(name: str, path: "str | os.PathLike[str]") -> str:
+    """Return the argument called `name` as an absolute path, which is found again after a chdir."""
+    # One slash, since pathlib folds the two of a URL.
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", os.fsdecode(path)):
+        raise ValueError(
+            f"{name} is the URL {os.fsdecode(path)!r}, and meters writes only to a file system; "
+            "pass a local path, and upload the file afterwards"
+        )
+    return os.path.abspath(os.path.expanduser(path))

@@ -38,7 +38,7 @@ def clock(monkeypatch):
 @pytest.fixture
 def deferred(monkeypatch):
     """CPU tensors take the accelerator's path."""
-    monkeypatch.setattr(arrays, "is_remote", lambda tensor: True)
+    monkeypatch.setattr(arrays, "is_on_host", lambda tensor: False)
 
 
 @pytest.fixture(params=["host", "deferred"])

@@ -11,8 +11,8 @@ import math
 import random
 import sys
 import warnings
-from unittest import mock
 
+import pytest
 import torch
 from torch.utils.data import DataLoader, DistributedSampler
 
@@ -55,11 +55,10 @@ class Sequence:
         torch.manual_seed(seed)
 
     def run(self):
-        with (
-            mock.patch.object(timing, "clock", lambda: self.now),
-            mock.patch.object(arrays, "is_remote", lambda tensor: self.on_device),
-            warnings.catch_warnings(),
-        ):
+        with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
+            patch.setattr(timing, "clock", lambda: self.now)
+            patch.setattr(arrays, "is_on_host", lambda tensor: not self.on_device, raising=False)
+            patch.setattr(arrays, "is_remote", lambda tensor: self.on_device, raising=False)  # In 9e363c2.
             warnings.simplefilter("always")
             warnings.showwarning = lambda message, *_: self.events.append({"warning": str(message)})
             self.meter = self.kind(**self.settings)

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 from jsonschema import Draft202012Validator
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from meters import TrainMeter, ValMeter, parse_record
 
@@ -27,6 +29,7 @@ _MACHINE_KEYS = {
     "gpu_mem",
     "gpu_reserved",
     "RAM",
+    "ram_process",
 }
 
 
@@ -73,6 +76,23 @@ def assert_match(records, expected):
     assert len(records) == len(expected)
     for record, want in zip(records, expected, strict=True):
         assert {key: record[key] for key in want} == pytest.approx(want, abs=1e-4)
+
+
+def launches(**update):
+    """For each operation that one `update_stats` runs, views aside, the elements of its largest result."""
+    sizes = []
+
+    class Counting(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            result = operation(*args, **kwargs or {})
+            if not operation.is_view:
+                sizes.append(max(tensor.numel() for tensor in tree_leaves(result)))
+            return result
+
+    meter = TrainMeter(sinks=())
+    with Counting():
+        meter.update_stats(**update)
+    return sizes
 
 
 def plain_rank(scores, label):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from tempfile import TemporaryDirectory
 
+from meters._errors import local_path
 from meters.logs._progress import progress
 from meters.logs._source import OnRead
 
@@ -19,6 +20,7 @@ def reading(paths: Sequence[str]) -> AbstractContextManager[OnRead]:
 @contextmanager
 def writing(output: str, inputs: Sequence[str], endings: tuple[str, ...]) -> Iterator[str]:
     """A path to write to, which becomes `output` once it is whole."""
+    output = local_path("the output", output)
     ending = os.path.splitext(output)[1].lower()
     if ending not in endings:
         raise ValueError(f"the output must end in {', '.join(endings)}, which {output} doesn't")
@@ -27,7 +29,7 @@ def writing(output: str, inputs: Sequence[str], endings: tuple[str, ...]) -> Ite
             given = os.fstat(sys.stdin.fileno()) if path == "-" else os.stat(os.path.expanduser(path))
             if os.path.samestat(given, os.stat(output)):
                 raise ValueError(f"the output {output} is also an input; choose another name")
-    folder = os.path.dirname(os.path.abspath(output))
+    folder = os.path.dirname(output)
     os.makedirs(folder, exist_ok=True)
     with TemporaryDirectory(dir=folder, prefix=".meters-") as scratch:
         yield (partial := os.path.join(scratch, f"output{ending}"))

@@ -1,42 +1,78 @@
 """Which keys a user may add to a meter's records."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 
-from meters._errors import label_text
+from meters._errors import WarnOnce, label_text
+from meters._meter.settings import Settings
 from meters.metrics._base import Metric
-from meters.schemas._base import TABLE_COLUMNS, Record, wire_keys
-from meters.schemas._patterns import is_percent
-from meters.schemas._records import SCORE_KEYS
+from meters.schemas._base import TABLE_COLUMNS
+from meters.schemas._patterns import is_percent, patterns_of
+
+# These lists never grow: a key that is added to the records later gives way to a user's own of that name.
+_RESERVED = TABLE_COLUMNS | {
+    *("epoch", "iter", "step", "cur_epoch", "mode", "timestamp", "elapsed", "duration", "eta"),
+    *("time_diff", "dt", "samples", "samples_per_sec", "gpu_mem", "gpu_reserved", "RAM"),
+    *("loss", "top1_err", "top5_err", "nonfinite", "ranks", "rank", "slowest_rank", "slowest_lag"),
+}
+_RESERVED_IN_TRAIN = {"lr", "grad_norm", "grad_norm_max"}
+_RESERVED_IN_VAL = {"name", "min_top1_err", "min_top5_err", "is_best"}
+_MOST_ARRIVALS = 100  # Updates in an epoch that may bring new keys, before there is a warning.
 
 
 class Keys:
     """Keeps two things from being written under one key."""
 
-    def __init__(
-        self, models: Iterable[type[Record]], metrics: Sequence[Metric], bests: Iterable[str]
-    ) -> None:
-        self.of_metrics: dict[str, Metric] = {}
-        for metric in metrics:
+    def __init__(self, settings: Settings, bests: Iterable[str], once: WarnOnce) -> None:
+        mode, self._once = settings.mode, once
+        self._of_metrics: dict[str, Metric] = {}
+        for metric in settings.metrics:
             for key in metric.keys:
-                if key in self.of_metrics:
-                    raise ValueError(f"metrics: {self.of_metrics[key]} and {metric} would both write {key!r}")
-                self.of_metrics[key] = metric
-        # A score such as `f1` is free for a user's own value, unless one of this meter's metrics writes it.
-        declared = {key for model in models for key in wire_keys(model)} - SCORE_KEYS
-        self.own = declared | TABLE_COLUMNS | set(self.of_metrics) | set(bests)
-        self._prefixes = ("_", "dt_", "lr/") if "lr" in declared else ("_", "dt_")
+                if key in self._of_metrics:
+                    raise ValueError(
+                        f"metrics: {self._of_metrics[key]} and {metric} would both write {key!r}"
+                    )
+                self._of_metrics[key] = metric
+        of_mode = _RESERVED_IN_TRAIN if mode == "train" else _RESERVED_IN_VAL
+        self._reserved = {*_RESERVED, *of_mode, *self._of_metrics, *bests}
+        self._prefixes = ("_", "dt_", "lr/") if mode == "train" else ("_", "dt_")
+        self.reset()
+
+    def reset(self) -> None:
         self.users: dict[str, str] = {}  # This epoch's keys, and the argument that each came by.
+        self.of_argument: defaultdict[str, set[str]] = defaultdict(set)  # The same, the other way round.
+        self.has_ranges = False  # Whether one of them is a percentage, or the like.
+        self._arrivals = 0
 
     def claim(self, argument: str, key: str, claims: dict[str, str]) -> None:
-        """Check a key that is new to `argument`, and note it in `claims`. `users` is left as it is."""
+        """Check a key that is new to `argument`, and note it in `claims`, for `accept`."""
         label_text(f"a key of {argument}", key)
         if argument == "counts" and is_percent(key):
             raise ValueError(f"counts has the key {key!r}, which names a percentage; pass it in extra")
         for written in (key, f"{key}_per_sec") if argument == "counts" else (key,):
-            if written in self.own or written.startswith(self._prefixes):
+            if written in self._reserved or written.startswith(self._prefixes):
                 raise ValueError(f"{argument} has the key {key!r}, but {written!r} is reserved; rename it")
             if other := self.users.get(written) or claims.get(written):
                 raise ValueError(
                     f"{argument} has the key {key!r}, but {other} writes {written!r}; rename one"
                 )
             claims[written] = argument if written == key else f"the rate of counts[{key!r}]"
+
+    def accept(self, claims: dict[str, str]) -> None:
+        self.users.update(claims)
+        for key, argument in claims.items():
+            self.of_argument[argument].add(key)
+        self.has_ranges = self.has_ranges or any(map(patterns_of, claims))
+        self._arrivals += 1
+        if self._arrivals > _MOST_ARRIVALS:
+            self._once.warn(
+                f"over {_MOST_ARRIVALS} updates of this epoch have brought new keys, the latest "
+                f"{next(iter(claims))!r}. Every record repeats all of them, so the log grows ever faster; "
+                "keep steps and ids out of the keys of extra and counts",
+                "new keys",
+            )
+
+    def check_not_computed(self, given: Iterable[str]) -> None:
+        for key in given:
+            if key in self._of_metrics:
+                raise ValueError(f"{key} and preds were both given, and would count twice; pass one")

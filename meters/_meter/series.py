@@ -3,70 +3,94 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from itertools import zip_longest
+from operator import itemgetter
 
+from meters._meter import checkpoint
 from meters.schemas._patterns import is_percent
+
+_MEAN = itemgetter(1)
 
 
 class Series:
-    __slots__ = ("ceiling", "epoch_total", "epoch_weight", "total", "value", "values", "weight", "weights")
+    __slots__ = ("_ceiling", "_last", "_peak", "_size", "_step", "_total", "_weight", "_window")
 
     def __init__(self, key: str, window_size: int) -> None:
         # Rounding can lift a mean of 100s to 100.00000000000001, which is no valid percentage.
-        self.ceiling = 100.0 if is_percent(key) else math.inf
-        # The open iteration. Its mean is kept beside its sum, since 0.1 * 3 / 3 is not 0.1.
-        self.value: float | None = None
-        self.total = self.weight = 0.0
-        # The window. An iteration with no finite value holds None.
-        self.values: deque[float | None] = deque(maxlen=window_size)
-        self.weights: deque[float] = deque(maxlen=window_size)
-        # The epoch's ended iterations.
-        self.epoch_total = self.epoch_weight = 0.0
+        self._ceiling = 100.0 if is_percent(key) else math.inf
+        self._size = window_size
+        # The step, mean, total and weight of each iteration that had a value. 0.1 * 3 / 3 is not 0.1.
+        self._window: deque[tuple[int, float, float, float]] = deque(maxlen=window_size)
+        self._step = -1  # Of the window's last iteration.
+        self._total = self._weight = 0.0
+        # The mean of the span's last iteration, which may still change, and the largest of those before it.
+        self._last = self._peak = -math.inf
 
-    def add(self, mean: float, weight: float) -> None:
-        """Add values of this mean and (positive) weight to the open iteration."""
-        if self.value is None:
-            self.value, self.total, self.weight = mean, mean * weight, weight
-        else:
-            self.total += mean * weight
-            self.weight += weight
-            self.value = min(self.total / self.weight, self.ceiling)
+    def add(self, step: int, mean: float, weight: float) -> None:
+        """Add values of this mean and (positive) weight to the iteration at `step`."""
+        total = mean * weight
+        self._total += total
+        self._weight += weight
+        if step == self._step and self._window:
+            _, _, earlier_total, earlier_weight = self._window.pop()
+            total, weight = earlier_total + total, earlier_weight + weight
+            mean = total / weight
+        elif self._last > self._peak:
+            self._peak = self._last
+        self._step = step
+        self._last = mean
+        self._window.append((step, mean, total, weight))
 
-    def end_iteration(self) -> None:
-        self.values.append(self.value)
-        self.weights.append(self.weight)
-        self.epoch_total += self.total
-        self.epoch_weight += self.weight
-        self.value = None
-        self.total = self.weight = 0.0
+    def peak(self) -> float:
+        """The largest mean of an iteration since `forget_peak`."""
+        return self._peak if self._peak > self._last else self._last
 
-    def median(self) -> float | None:
-        values = [value for value in self.values if value is not None]
-        if not values:
+    def forget_peak(self) -> None:
+        self._last = self._peak = -math.inf
+
+    def median(self, step: int) -> float | None:
+        """Of the iterations just before `step`. One with no value still takes its place in the window."""
+        window = self._window
+        while window and window[0][0] < step - self._size:
+            window.popleft()
+        if not window:
             return None
-        values.sort()
-        half = len(values) // 2
-        return finite(values[half] if len(values) % 2 else (values[half - 1] + values[half]) / 2)
+        means, half = sorted(map(_MEAN, window)), len(window) // 2
+        return self._bounded(means[half] if len(means) % 2 else (means[half - 1] + means[half]) / 2)
 
     def mean(self) -> float | None:
-        weight = self.epoch_weight + self.weight
-        return finite(min((self.epoch_total + self.total) / weight, self.ceiling)) if weight else None
+        return self._bounded(self._total / self._weight) if self._weight else None
 
     @classmethod
-    def merged(cls, key: str, parts: Sequence["Series"]) -> "Series":
-        """What one process would hold, had it been given every rank's updates."""
-        merged = cls(key, max(len(part.values) for part in parts))
-        # Windows line up at their ends: a rank may have met the key later.
-        newest_first = (zip(reversed(part.values), reversed(part.weights), strict=False) for part in parts)
-        for iteration in reversed(list(zip_longest(*newest_first, fillvalue=(None, 0.0)))):
-            for value, weight in iteration:
-                if value is not None:
-                    merged.add(value, weight)
-            merged.end_iteration()
-        merged.epoch_total = sum(part.epoch_total + part.total for part in parts)
-        merged.epoch_weight = sum(part.epoch_weight + part.weight for part in parts)
+    def merged(cls, key: str, parts: Sequence[tuple["Series", int]]) -> "Series":
+        """What one process would hold. Each part comes with the steps by which its rank is behind."""
+        merged = cls(key, parts[0][0]._size)
+        iterations = [
+            (step + lag, mean, weight) for part, lag in parts for step, mean, _, weight in part._window
+        ]
+        for iteration in sorted(iterations):
+            merged.add(*iteration)
+        merged._total = sum(part._total for part, _ in parts)
+        merged._weight = sum(part._weight for part, _ in parts)
         return merged
+
+    def dump(self) -> checkpoint.Series:
+        return checkpoint.Series(
+            window=list(self._window),
+            total=self._total,
+            weight=self._weight,
+            last=finite(self._last),
+            peak=finite(self._peak),
+        )
+
+    def load(self, stored: checkpoint.Series) -> None:
+        self._window.extend(stored.window)
+        self._step = stored.window[-1][0] if stored.window else -1
+        self._total, self._weight = stored.total, stored.weight
+        self._last, self._peak = (-math.inf if mean is None else mean for mean in (stored.last, stored.peak))
+
+    def _bounded(self, value: float) -> float | None:
+        return self._ceiling if value > self._ceiling else float(value) if math.isfinite(value) else None
 
 
 def finite(value: float) -> float | None:
-    return value if -math.inf < value < math.inf else None
+    return float(value) if math.isfinite(value) else None

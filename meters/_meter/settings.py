@@ -1,61 +1,86 @@
 """A meter's arguments, checked."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from meters._errors import whole_number
+from meters._errors import label_text, whole_number
+from meters._meter.output import Sinks, checked_sinks
+from meters._runtime import ranks
 from meters.metrics import TopK
 from meters.metrics._base import Metric
 
 Metrics: TypeAlias = Metric | Sequence[Metric] | None
 
 
-@dataclass(frozen=True, slots=True)
 class Settings:
-    mode: str  # "train", "val" or "test".
-    epoch_iters: int | None
-    max_epoch: int | None
-    log_period: int
-    window_size: int
-    metrics: tuple[Metric, ...]
-    name: str | None = None
-    sync_iters: bool = False
-
-    @classmethod
-    def checked(
-        cls,
+    def __init__(
+        self,
         mode: str,
         epoch_iters: int | None,
+        *,
         max_epoch: int | None,
         log_period: int,
         window_size: int | None,
         metrics: Metrics,
-        *,
-        name: str | None = None,
+        sinks: Sinks,
+        process_group: Any,
+        write_rank: int | None,
         sync_iters: bool = False,
-    ) -> "Settings":
-        log_period = whole_number("log_period", log_period, 1)
-        if metrics is None:
-            metrics = TopK(1, 5)
-        specs = tuple(metrics) if isinstance(metrics, list | tuple) else (metrics,)
-        for spec in specs:
-            if not isinstance(spec, Metric):
-                raise TypeError(
-                    f"metrics holds {spec!r}, which is no spec from meters.metrics, such as TopK(1, 5); "
-                    "another library's metric goes in through log_epoch_stats(extra=...)"
-                )
-        return cls(
-            mode,
-            None if epoch_iters is None else whole_number("epoch_iters", epoch_iters, 0),
-            None if max_epoch is None else whole_number("max_epoch", max_epoch, 1),
-            log_period,
-            log_period if window_size is None else whole_number("window_size", window_size, 1),
-            specs,
-            name,
-            sync_iters,
-        )
+        best: str | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.mode = mode  # "train", "val" or "test".
+        self.epoch_iters = _optional_number("epoch_iters", epoch_iters, 0)
+        self.max_epoch = _optional_number("max_epoch", max_epoch, 1)
+        self.log_period = whole_number("log_period", log_period, 1)
+        self.window_size = _optional_number("window_size", window_size, 1) or self.log_period
+        self.metrics = _checked_metrics(TopK(1, 5) if metrics is None else metrics)
+        self.sinks = checked_sinks(sinks)
+        self.process_group = process_group
+        self.write_rank = _optional_number("write_rank", write_rank, 0)
+        size = ranks.place(process_group)[1]
+        if self.write_rank is not None and self.write_rank >= size:
+            scope = "this job" if process_group is None else "process_group"
+            raise ValueError(f"write_rank is {write_rank}, but the ranks of {scope} go up to {size - 1}")
+        self.sync_iters = bool(sync_iters) and process_group is not None
+        self.best = None if best is None else _checked_best(label_text("best", best))
+        self.name = None if name is None else label_text("name", name)
+
+    @property
+    def kind(self) -> str:
+        return "TrainMeter" if self.mode == "train" else "ValMeter"
 
     @property
     def metric_names(self) -> list[str]:
         return [metric.identity for metric in self.metrics]
+
+    def terms(self, span: str, epoch: int) -> dict[str, Any]:
+        """What ranks must agree on, to reduce a record."""
+        return {
+            "the record to log": f"{self.mode}_{span}",
+            "name": self.name,
+            "the epoch (cur_epoch)": epoch,
+            "the metrics": self.metric_names,
+            "best": self.best,
+        }
+
+
+def _optional_number(name: str, value: int | None, least: int) -> int | None:
+    return None if value is None else whole_number(name, value, least)
+
+
+def _checked_best(best: str) -> str:
+    if not best.startswith(("min_", "max_")) or not best[4:]:
+        raise ValueError(f"best must be a key after min_ or max_, such as 'min_loss', not {best!r}")
+    return best
+
+
+def _checked_metrics(metrics: Any) -> tuple[Metric, ...]:
+    specs = tuple(metrics) if isinstance(metrics, list | tuple) else (metrics,)
+    for spec in specs:
+        if not isinstance(spec, Metric):
+            raise TypeError(
+                f"metrics holds {spec!r}, which is no spec from meters.metrics, such as TopK(1, 5); "
+                "another library's metric goes in through log_epoch_stats(extra=...)"
+            )
+    return specs

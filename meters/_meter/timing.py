@@ -1,147 +1,139 @@
-"""Where the time of an epoch goes, and how long the rest will take."""
+"""Where the time of an epoch goes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from time import perf_counter
+
+from meters._meter import checkpoint
+from meters._meter.pace import Pace
+from meters._meter.totals import added
 
 clock = perf_counter
 
 
 @dataclass(slots=True)
-class Pace:
-    """The run so far, as the ETA sees it: all time counts, pauses and logging too."""
-
-    warm_up: int
-    iterations: int = 0
-    seconds: float = 0.0
-    warm_up_seconds: float = 0.0
-    gaps: int = 0  # Between epochs.
-    gap_seconds: float = 0.0
-    saved: float = 0.0  # Seconds per iteration before a resume. It serves until one has been timed.
-
-    def add(self, seconds: float, iterations: int) -> None:
-        self.iterations += iterations
-        self.seconds += seconds
-        if self.iterations <= self.warm_up:
-            self.warm_up_seconds = self.seconds
-
-    def per_iteration(self) -> float:
-        if self.iterations > self.warm_up:
-            return (self.seconds - self.warm_up_seconds) / (self.iterations - self.warm_up)
-        return self.seconds / self.iterations if self.iterations else self.saved
-
-    def time_for(self, iterations: int, gaps: int) -> float:
-        return iterations * self.per_iteration() + gaps * self.gap_seconds / max(self.gaps, 1)
-
-
-@dataclass(slots=True)
 class Times:
-    """An epoch's sums, in seconds."""
+    """Sums over some iterations, in seconds."""
 
     iterations: int = 0
     busy: float = 0.0
     data: float = 0.0
-    duration: float = 0.0
+    duration: float = 0.0  # With pauses.
     # Iterations whose start nobody marked. Their time is only a lower bound, so it is kept apart.
-    unseen: int = 0
-    unseen_busy: float = 0.0
-    # The open iteration's.
-    open_busy: float = 0.0
-    open_data: float = 0.0
+    untimed_iters: int = 0
+    untimed_busy: float = 0.0
+    sections: dict[str, float] = field(default_factory=dict)
+
+    def __add__(self, other: "Times") -> "Times":
+        return Times(
+            self.iterations + other.iterations,
+            self.busy + other.busy,
+            self.data + other.data,
+            self.duration + other.duration,
+            self.untimed_iters + other.untimed_iters,
+            self.untimed_busy + other.untimed_busy,
+            added(self.sections, other.sections),
+        )
+
+    def by_key(self) -> dict[str, float]:
+        """The seconds behind `dt`, `dt_data` and sections. Untimed iterations count as the others' mean."""
+        busy, data = self.busy, self.data
+        if self.untimed_iters == self.iterations:
+            busy += self.untimed_busy
+        elif self.untimed_iters:
+            scale = self.iterations / (self.iterations - self.untimed_iters)
+            busy, data = busy * scale, data * scale
+        return {"dt": busy, "dt_data": min(data, busy), "dt_net": max(busy - data, 0.0), **self.sections}
 
 
 class Timer:
-    def __init__(self, warm_up: int, elapsed: float = 0.0) -> None:
-        self.pace = Pace(warm_up)
+    """A stopwatch for the open iteration, and the sums of those that have ended."""
+
+    _origin: float | None  # The start of the first iteration.
+    _last_end: float
+    # The open iteration's seconds before the running stretch, those of them spent on data, and the reading
+    # at which the present wait for data began.
+    _busy: float
+    _data: float
+    _data_from: float
+
+    def __init__(self, log_period: int) -> None:
+        self._log_period = log_period
         self.paused_seconds = 0.0
-        self._elapsed_before = elapsed
-        self._origin: float | None = None
-        self._last_end = 0.0
         self._pauses = 0
-        self.reset()
+        self._restart(elapsed=0.0)
 
     def reset(self) -> None:
-        self.times = Times()
-        self.in_epoch = False
-        self.after_loop = False  # `track` has ended its last iteration, and no other has begun.
-        self._start: float | None = None  # Of the stretch that is being timed.
-        self._stop = 0.0  # Of the last one.
-        self._ticked = False
-        self._data_from = 0.0
-        self._unseen = False
+        self.span, self._past = Times(), Times()  # Since the last log point, and the epoch before it.
+        self._running_since: float | None = None
+        self._stopped_at: float | None = None
+        self.drop_iteration()
 
     def begin_epoch(self) -> None:
         now = clock()
         if self._origin is None:
             self._origin = now
         else:
-            self.pace.gaps += 1
-            self.pace.gap_seconds += now - self._last_end
-        self._start = self._last_end = now
-        self.in_epoch = self._unseen = True
+            self.pace.add_gap(now - self._last_end)
+        self._running_since = self._last_end = now
 
-    def tic(self, *, fed: bool = False) -> None:
-        if not self.in_epoch:
-            self.begin_epoch()
-        elif self._ticked and self._start is not None and (fed or self._data_from > self.times.open_busy):
-            self.toc()  # The tic of a further micro-batch.
-        self._start = clock()
-        self._data_from = self.times.open_busy
-        self._ticked, self._unseen, self.after_loop = True, False, False
+    def start(self, keep: bool) -> None:
+        """Run the stopwatch from now. Without `keep`, the stretch that was running is forgotten."""
+        now = clock()
+        if keep and self._running_since is not None:
+            self._busy += now - self._running_since
+        self._running_since, self._data_from = now, self._busy
 
-    def data_toc(self) -> None:
-        if not self.in_epoch:
-            self.begin_epoch()
-        busy = self.open_busy()
-        self.times.open_data += busy - self._data_from
+    def data_arrived(self) -> None:
+        busy = self._busy if self._running_since is None else self._busy + clock() - self._running_since
+        self._data += busy - self._data_from
         self._data_from = busy
 
-    def toc(self) -> None:
-        if self._start is not None:
-            self._stop = clock()
-            self.times.open_busy += self._stop - self._start
-            self._start = None
+    def stop(self) -> None:
+        if self._running_since is not None:
+            self._stopped_at = clock()
+            self._busy += self._stopped_at - self._running_since
+            self._running_since = None
 
-    def distrust_start(self) -> None:
-        """Without a tic, the open iteration would take in the time between two epochs."""
-        self._unseen = self._unseen or not self._ticked
-
-    def end_iteration(self) -> None:
-        if not self.in_epoch:
-            self.begin_epoch()
-        times, now = self.times, clock()
-        if self._start is None:
-            busy, end = times.open_busy, self._stop
+    def end_iteration(self, timed: bool) -> None:
+        now = clock()
+        if self._running_since is None:
+            busy, end = self._busy, self._stopped_at or now
         else:
-            busy, end = times.open_busy + now - self._start, now
-        if self._unseen:
-            times.unseen += 1
-            times.unseen_busy += busy
+            busy, end = self._busy + now - self._running_since, now
+        span, wall = self.span, end - self._last_end
+        span.iterations += 1
+        span.duration += wall
+        if timed:
+            span.busy += busy
+            span.data += self._data
+            self.pace.add_iteration(busy, wall)
         else:
-            times.busy += busy
-            times.data += times.open_data
-            self.pace.add(end - self._last_end, 1)
-        times.iterations += 1
-        times.duration += end - self._last_end
-        times.open_busy = times.open_data = self._data_from = 0.0
-        self._ticked = self._unseen = self.after_loop = False
-        self._start, self._last_end = now, end
+            span.untimed_iters += 1
+            span.untimed_busy += busy
+        self._busy = self._data = self._data_from = 0.0
+        self._running_since, self._last_end = now, end
 
-    def open_busy(self) -> float:
-        return self.times.open_busy + (0.0 if self._start is None else clock() - self._start)
+    def drop_iteration(self) -> None:
+        self._busy = self._data = self._data_from = 0.0
 
-    def with_open_iteration(self) -> Times:
-        """The sums as they would be if the open iteration ended now."""
-        times, busy = self.times, self.open_busy()
-        seen = 0.0 if self._unseen else 1.0
-        return Times(
-            times.iterations + 1,
-            times.busy + busy * seen,
-            times.data + times.open_data * seen,
-            times.duration + busy,
-            times.unseen + self._unseen,
-            times.unseen_busy + busy * (1 - seen),
+    def add_section(self, key: str, seconds: float) -> None:
+        self.span.sections[key] = self.span.sections.get(key, 0.0) + seconds
+
+    def close_span(self) -> None:
+        sections = dict.fromkeys(self.span.sections, 0.0)
+        self._past, self.span = self._past + self.span, Times(0, 0.0, 0.0, 0.0, 0, 0.0, sections)
+
+    def of_epoch(self, *, with_open: bool, timed: bool) -> Times:
+        """The epoch's sums; `with_open`, as if the open iteration ended now."""
+        times, busy = self._past + self.span, self._open_busy()
+        if with_open and timed:
+            return times + Times(iterations=1, duration=busy, busy=busy, data=self._data)
+        return (
+            times + Times(iterations=1, duration=busy, untimed_iters=1, untimed_busy=busy)
+            if with_open
+            else times
         )
 
     def elapsed(self) -> float:
@@ -149,28 +141,63 @@ class Timer:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        began, was_running = clock(), self._start is not None
-        self.toc()
-        self._pauses += 1
+        began, was_running = clock(), self._running_since is not None
+        self.stop()
         try:
+            self._pauses += 1
             yield
         finally:
             self._pauses -= 1
             if not self._pauses:
                 self.paused_seconds += clock() - began
-            if was_running and self.in_epoch:
-                self._start = clock()
+            if was_running and self._stopped_at is not None:  # Unless the epoch ended meanwhile.
+                self._running_since = clock()
+
+    def leave_out(self, work: Callable[[], object]) -> None:
+        """Call `work`, and keep its time out of the iteration, as a pause would at several times the cost."""
+        began, paused = clock(), self.paused_seconds
+        try:
+            work()
+        finally:
+            now = clock()
+            if not self._pauses:
+                self.paused_seconds = paused + now - began
+            if self._running_since is not None:
+                self._running_since = min(self._running_since + now - began, now)
 
     @contextmanager
     def waiting_for_device(self) -> Iterator[None]:
         """Charge a wait to the iterations that have ended: it is their queued work that takes the time."""
         began = clock()
         yield
-        if self.times.iterations:
+        if self.span.iterations or self._past.iterations:
             waited = clock() - began
-            self.times.busy += waited
-            self.times.duration += waited
-            self.pace.add(waited, 0)
+            self.span += Times(busy=waited, duration=waited)
+            self.pace.add_wait(waited)
             self._last_end += waited
-            if self._start is not None:
-                self._start += waited
+            if self._running_since is not None:
+                self._running_since += waited
+
+    def dump(self) -> checkpoint.Timer:
+        return checkpoint.Timer(
+            span=checkpoint.Times(**asdict(self.span)),
+            past=checkpoint.Times(**asdict(self._past)),
+            open_busy=self._open_busy(),
+            open_data=self._data,
+        )
+
+    def load(self, elapsed: float, pace: checkpoint.Pace, stored: checkpoint.Timer | None) -> None:
+        self._restart(elapsed)
+        self.pace.load(pace)
+        if stored is not None:
+            self.span, self._past = Times(**dict(stored.span)), Times(**dict(stored.past))
+            self._busy, self._data = stored.open_busy, stored.open_data
+
+    def _restart(self, elapsed: float) -> None:
+        self.pace = Pace(self._log_period)
+        self._elapsed_before, self._last_end = elapsed, 0.0
+        self._origin = None
+        self.reset()
+
+    def _open_busy(self) -> float:
+        return self._busy if self._running_since is None else self._busy + clock() - self._running_since

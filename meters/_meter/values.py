@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from meters._errors import label_text
-from meters._runtime.arrays import HostArray, as_array, is_pending, snapshot
+from meters._runtime.arrays import as_array, host_number, is_pending, to_numpy
 from meters.schemas._patterns import patterns_of
 
 # A number; an array of one number per sample; or a tensor of either kind that is still on its device.
@@ -16,36 +17,28 @@ Value = Any
 _ROUNDING = 1e-3
 
 
-def take(name: str, value: Any, *, one_is_a_sample: bool = False) -> Value:
-    """A snapshot of the value called `name`."""
-    if type(value) is float:
-        return value
+def as_value(name: str, value: Any, one_is_a_sample: bool = False) -> Value:
+    number = host_number(value)
+    if number is not None:
+        return number
     if type(value) is int:
-        return value if abs(value) < 2**63 else _wide(value)
+        return _wide(value)
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        data = as_value(name, value.data)
+        return np.ma.array(data, mask=value.mask.reshape(-1)) if is_per_sample(data) else math.nan
     array = as_array(name, value)
-    shape = array.shape
-    if shape:
+    if shape := array.shape:
         size = math.prod(shape)
         if size != shape[0]:
             raise ValueError(f"{name} has shape {tuple(shape)}; pass one number, or one number per sample")
-        if size != 1 or one_is_a_sample:
-            return snapshot(array.reshape(-1))
-    return snapshot(array.reshape(())) if is_pending(array) else array.item()
-
-
-def take_one(name: str, value: Any) -> Value:
-    taken = take(name, value)
-    if is_per_sample(taken):
-        raise ValueError(f"{name} has {len(taken)} numbers; pass one")
-    return taken
+        array = array.reshape(-1 if size != 1 or one_is_a_sample else ())
+    if is_pending(array):
+        return array
+    return to_numpy(array) if array.ndim else array.item()
 
 
 def is_per_sample(value: Value) -> bool:
     return type(value) is not float and getattr(value, "ndim", 0) == 1
-
-
-def fetched(array: HostArray) -> Value:
-    return array if array.ndim else array.item()
 
 
 def flatten(name: str, mapping: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -55,18 +48,18 @@ def flatten(name: str, mapping: Any, prefix: str = "") -> Iterator[tuple[str, An
     for key, value in mapping.items():
         if type(key) is not str or not key:
             key = label_text(f"a key of {name}", key)
-        if type(value) is not float and isinstance(value, Mapping):
+        if type(value) is not float and _is_mapping(value.__class__):
             yield from flatten(name, value, f"{prefix}{key}/")
         elif value is not None:
             yield prefix + key, value
 
 
-def learning_rates(lr: Any) -> dict[str, Value]:
+def learning_rates(lr: Any) -> dict[str, Any]:
     """`lr` for the first rate, and with several, `lr/<name or index>` for each."""
-    rates: dict[str, Value] = {}
+    rates: dict[str, Any] = {}
     for key, rate in _named_rates("lr", lr):
         # Two parameter groups may have the same name.
-        rates[f"{key}/{len(rates)}" if key in rates else key] = take_one(key, rate)
+        rates[f"{key}/{len(rates)}" if key in rates else key] = rate
     if not rates:
         raise ValueError("lr holds no learning rate")
     first = {"lr": next(iter(rates.values()))}
@@ -94,6 +87,16 @@ def _below(key: str, name: object) -> str:
     return f"{key}/{label_text('a name in lr', name if isinstance(name, str) else str(name))}"
 
 
+@lru_cache(maxsize=256)  # A test against an abstract class costs more than reading a tensor does.
+def _is_mapping(kind: Any) -> bool:
+    return issubclass(kind, Mapping)
+
+
+def check_weight(weight: float) -> None:
+    if not 0 <= weight < math.inf:
+        raise ValueError(f"weight must be finite and not negative, not {weight}")
+
+
 def in_range(key: str, value: Value) -> Value:
     """Refuse a finite value that would make the record invalid, such as an error of 150%.
 
@@ -102,12 +105,12 @@ def in_range(key: str, value: Value) -> Value:
     for pattern in patterns_of(key):
         if type(value) is float and pattern.low <= value <= pattern.high:
             continue
-        numbers = np.asarray(value, np.float64)
+        numbers = np.asarray(np.ma.filled(value, 0), np.float64)
         inside = np.where(np.isfinite(numbers), numbers.clip(pattern.low, pattern.high), numbers)
         if len(bad := numbers[~np.isclose(numbers, inside, rtol=0, atol=_ROUNDING, equal_nan=True)]):
             raise ValueError(f"{key} {pattern.fault(float(bad[0]))}, not {bad[0]}")
-        value = fetched(inside)
-    return value
+        value = np.ma.array(inside, mask=value.mask) if np.ma.is_masked(value) else inside
+    return value if is_per_sample(value) else float(value)
 
 
 def _wide(value: int) -> float:

@@ -4,16 +4,21 @@ import reprlib
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from meters._runtime import devices
-
 # A NumPy array or a tensor. torch may not be installed, so no annotation can name it.
 Array: TypeAlias = Any
 HostArray: TypeAlias = NDArray[Any]
+
+_NO_TENSORS = frozenset(
+    {float, int, list, np.ndarray, type(None)}
+)  # Quicker than `isinstance` is for a tensor.
+is_on_host = attrgetter("is_cpu")  # Reading any other tensor would wait for its device.
+_tensor_class: Any = None  # Known once a tensor has been seen.
 
 
 def loaded_torch() -> Any:
@@ -26,45 +31,67 @@ def is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def is_remote(tensor: Any) -> bool:
-    """Whether reading the tensor would wait for a device."""
-    return not tensor.is_cpu
+def is_pending(value: Any) -> bool:
+    """Whether it is a tensor that is still on its device."""
+    return type(value) not in _NO_TENSORS and is_tensor(value) and not is_on_host(value)
 
 
-def is_host_tensor(value: Any) -> bool:
-    """Whether it is a dense tensor on the CPU, and of no subclass."""
-    torch = sys.modules.get("torch")
-    return (
-        torch is not None
-        and type(value) is torch.Tensor
-        and value.layout is torch.strided
-        and not is_remote(value)
-    )
+def any_pending(values: Sequence[Any]) -> bool:
+    return not _NO_TENSORS.issuperset(map(type, values)) and any(map(is_pending, values))
 
 
-def is_pending(value: object) -> bool:
-    return is_tensor(value) and is_remote(value)
+def host_number(value: Any) -> float | None:
+    """The fast path for a single value: a Python number, or a plain CPU tensor with no axes. Else None."""
+    kind = type(value)
+    if kind is _tensor_class and not value.ndim and is_on_host(value):
+        value = value.item()
+        kind = type(value)
+    return value if kind is float or (kind is int and -(2**63) < value < 2**63) else None
+
+
+def host_numbers(values: dict[str, Any], into: dict[str, Any]) -> bool:
+    """The same for many, without a call each. False if one is something else; `into` is then unfinished."""
+    for key, value in values.items():
+        if type(value) is _tensor_class and not value.ndim and is_on_host(value):
+            value = value.item()
+        if type(value) is not float and not (type(value) is int and -(2**63) < value < 2**63):
+            return False
+        into[key] = value
+    return True
 
 
 def as_array(name: str, value: Any) -> Array:
-    """The argument called `name` as a detached tensor or an array of real numbers. No copy is promised."""
-    if is_tensor(value):
-        if hasattr(value, "placements"):
+    """The argument called `name` as an array of real numbers. No copy is promised.
+
+    It stays a (detached) tensor only on a device, or where NumPy has no such type.
+    """
+    global _tensor_class
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        _tensor_class = torch.Tensor
+        if type(value) is not _tensor_class and hasattr(value, "placements"):
             value = _whole_dtensor(name, value)
-        if value.is_complex() or value.layout is not loaded_torch().strided:
-            raise TypeError(
-                f"{name} must be a dense tensor of real numbers, not {value.dtype}, {value.layout}"
-            )
-        return value.detach() if value.requires_grad else value
+        dtype = value.dtype
+        if dtype.is_complex or value.layout is not torch.strided:
+            raise TypeError(f"{name} must be a dense tensor of real numbers, not {dtype}, {value.layout}")
+        if value.requires_grad:
+            value = value.detach()
+        return (
+            value
+            if not is_on_host(value) or (dtype.itemsize < 4 and dtype.is_floating_point)
+            else value.numpy()
+        )
     if isinstance(value, list | tuple) and any(map(is_tensor, value)):
         raise TypeError(f"{name} is a sequence of tensors; pass one tensor, such as torch.stack({name})")
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries; leave those rows out, or fill them with ignore_index")
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"{name} can't be read as an array: {error}") from None
     if array.dtype.kind not in "fiub":
         raise TypeError(f"{name} must be a number, an array or a tensor, not {reprlib.repr(value)}")
-    return array
+    return array.astype(np.float64) if array.itemsize > 8 else array  # JSON has no longdouble.
 
 
 def _whole_dtensor(name: str, tensor: Any) -> Any:
@@ -87,36 +114,33 @@ def to_numpy(array: Array) -> HostArray:
     return result
 
 
-def snapshot(array: Array) -> Array:
-    """A copy that later writes don't reach: an array, or a tensor that stays on its device until `fetch`."""
-    if is_pending(array):
-        devices.note_use(array.device.type)
-        # Cloned: CUDA graphs and in-place ops reuse this buffer.
-        return array.clone()
-    return to_numpy(array).copy()
+def host_or_pending(array: Array) -> Array:
+    """An array for NumPy, or a tensor that stays on its device until `fetch`. Neither is a copy."""
+    return array if is_pending(array) else to_numpy(array)
 
 
 def beside(array: Array, tensor: Any) -> Any:
-    """`array` as a tensor on the device of `tensor`, sent without waiting."""
+    """`array` as a tensor on the device of `tensor`, sent without waiting where CUDA allows."""
     if is_tensor(array) and array.device == tensor.device:
         return array
-    # Copied first: the caller may reuse pinned memory while the transfer is still queued.
-    own = array.clone() if is_tensor(array) else loaded_torch().from_numpy(array.copy())
-    return own.to(tensor.device, non_blocking=True)
+    own = array if is_tensor(array) else loaded_torch().from_numpy(array.copy())
+    if tensor.device.type != "cuda" or not own.is_cpu:
+        return own.to(tensor.device)  # Blocking: MPS would read a host tensor after it is freed.
+    # Into pinned memory of our own, which CUDA keeps until the transfer is done. The caller may reuse theirs.
+    pinned = loaded_torch().empty(own.shape, dtype=own.dtype, device="cpu", pin_memory=True)
+    return pinned.copy_(own).to(tensor.device, non_blocking=True)
 
 
 def fetch(tensors: Sequence[Any]) -> list[HostArray]:
-    """Bring tensors to the host, in one transfer for each device and dtype."""
+    """Bring flat tensors to the host, in one transfer for each device and dtype."""
     groups = defaultdict(list)
     for index, tensor in enumerate(tensors):
         groups[tensor.device, tensor.dtype].append(index)
     arrays = {}
     for indices in groups.values():
-        flat = to_numpy(loaded_torch().cat([tensors[index].reshape(-1) for index in indices]).cpu())
+        flat = to_numpy(loaded_torch().cat([tensors[index] for index in indices]).cpu())
         start = 0
         for index in indices:
-            end = start + tensors[index].numel()
-            # Copied: a view that a metric keeps would keep the whole transfer alive.
-            arrays[index] = flat[start:end].reshape(tuple(tensors[index].shape)).copy()
-            start = end
+            end = start + len(tensors[index])
+            arrays[index], start = flat[start:end], end
     return [arrays[index] for index in range(len(tensors))]

@@ -6,10 +6,10 @@ from pathlib import Path, PurePosixPath
 
 ROOT = Path("/")
 
-# By file system: the files of the limit and the usage, and memory.stat's name for inactive file cache.
+# By file system: the files of the limit and the usage, and memory.stat's prefix for a whole subtree.
 _NAMES = {
-    "cgroup2": ("memory.max", "memory.current", "inactive_file"),
-    "cgroup": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    "cgroup2": ("memory.max", "memory.current", ""),
+    "cgroup": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 }
 
 
@@ -17,19 +17,21 @@ def memory(below: int) -> tuple[int, int] | None:
     """Bytes used and allowed under the tightest limit, if one is less than `below`."""
     tightest = None
     with suppress(OSError, ValueError):  # No cgroups: another OS, or a sandbox.
-        for folder, (limit_file, usage_file, cache_name) in _folders():
+        for folder, (limit_file, usage_file, prefix) in _folders():
             with suppress(OSError, ValueError):  # No such controller here, or the limit is "max".
                 limit = int((folder / limit_file).read_text())
                 if limit < below:
-                    used = int((folder / usage_file).read_text()) - _stat(folder, cache_name)
+                    used = int((folder / usage_file).read_text()) - _file_cache(folder, prefix)
                     tightest, below = (max(used, 0), limit), limit
     return tightest
 
 
-def _stat(folder: Path, name: str) -> int:
+def _file_cache(folder: Path, prefix: str) -> int:
+    """The kernel frees it when memory runs short. A dataset that is read twice makes it active."""
     with suppress(OSError):
         words = (folder / "memory.stat").read_text().split()
-        return int(dict(zip(words[::2], words[1::2], strict=False)).get(name, 0))
+        stats = dict(zip(words[::2], words[1::2], strict=False))
+        return sum(int(stats.get(prefix + name, 0)) for name in ("inactive_file", "active_file"))
     return 0
 
 

@@ -43,14 +43,21 @@ def backend() -> Any:
     return None
 
 
-def peak_memory() -> tuple[float, float]:
-    """The peak allocated and the peak reserved on the current accelerator, in GiB."""
+def _which(module: Any, device: Any) -> tuple[int, ...]:
+    """The argument that selects `device` in a call to its backend. None at all selects the current one."""
+    is_of_backend = device is not None and getattr(sys.modules["torch"], device.type, None) is module
+    return (device.index,) if is_of_backend and device.index is not None else ()
+
+
+def peak_memory(device: Any = None) -> tuple[float, float]:
+    """The peak allocated and the peak reserved on `device`, or on the current accelerator, in GiB."""
     module = backend()
     if module is None:
         return 0.0, 0.0
+    which = _which(module, device)
     for source in (module, getattr(sys.modules["torch"], "accelerator", None)):
         with suppress(AttributeError, RuntimeError):
-            return source.max_memory_allocated() / GIB, source.max_memory_reserved() / GIB  # type: ignore[union-attr]
+            return source.max_memory_allocated(*which) / GIB, source.max_memory_reserved(*which) / GIB  # type: ignore[union-attr]
     with suppress(AttributeError, RuntimeError):
         # Apple's backend keeps no peak, so this is the largest reading at any log point.
         now = module.current_allocated_memory(), module.driver_allocated_memory()
@@ -58,20 +65,20 @@ def peak_memory() -> tuple[float, float]:
     return _sampled_peaks[0] / GIB, _sampled_peaks[1] / GIB
 
 
-def device_name() -> str:
+def device_name(device: Any = None) -> str:
     module = backend()
     if module is None:
         return "cpu"
     with suppress(AttributeError, RuntimeError, AssertionError):
-        return str(module.get_device_name())
+        return str(module.get_device_name(*_which(module, device)))
     return str(module.__name__).rpartition(".")[2]
 
 
-def recorded_event() -> Any:
-    """A timing event, queued behind the work on the current CUDA stream. None if CUDA isn't in use."""
+def recorded_event(device: Any = None) -> Any:
+    """A timing event, queued behind the work on the current stream of `device`. None without CUDA."""
     torch = sys.modules.get("torch")
     if torch is None or not torch.cuda.is_initialized() or torch.cuda.is_current_stream_capturing():
         return None
     event = torch.cuda.Event(enable_timing=True)
-    event.record()
+    event.record(torch.cuda.current_stream(*_which(torch.cuda, device)))
     return event

@@ -8,6 +8,17 @@ from meters._errors import require
 
 T = TypeVar("T")
 
+forks = 0  # Between the first process and this one.
+
+
+def _count_fork() -> None:
+    global forks
+    forks += 1
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_count_fork)
+
 
 def place(group: Any = None) -> tuple[int, int]:
     """This process's rank and the number of ranks: within `group`, or in the whole job."""
@@ -23,8 +34,8 @@ def place(group: Any = None) -> tuple[int, int]:
     if dist is not None and started:
         return dist.get_rank(group), dist.get_world_size(group)
     # torchrun sets these, so a meter made before init_process_group knows its place too.
-    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
-    if rank.isdecimal() and size.isdecimal() and int(rank) < int(size):
+    rank = os.environ.get("RANK", "")
+    if rank.isdecimal() and (size := os.environ.get("WORLD_SIZE", "")).isdecimal() and int(rank) < int(size):
         return int(rank), int(size)
     return 0, 1
 

@@ -6,6 +6,7 @@ it. What it returns reaches `digest` on the host: at once, or when the meter's b
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -33,13 +34,19 @@ class Padding(NamedTuple):
         return array[: self.valid * rows_each]
 
 
-class Batch(NamedTuple):
+@dataclass(slots=True)
+class Batch:
     """One update's arguments, as the trainer gave them."""
 
     preds: Any
     labels: Any
     ids: Any
     padding: Padding | None
+
+    def preds_and_labels(self, metric: "Metric") -> list[Array]:
+        if self.padding is None and self.labels is not None:
+            return [as_array("preds", self.preds), as_array("labels", self.labels)]
+        return self.arrays(metric, preds=self.preds, labels=self.labels)
 
     def arrays(self, metric: "Metric", **given: Any) -> list[Array]:
         """Arguments that `metric` needs, as arrays of equal length without the padding."""
@@ -56,7 +63,14 @@ class Batch(NamedTuple):
         return [self.padding.cut(name, array) for name, array in zip(given, arrays, strict=True)]
 
 
+Totals = list[tuple[str, float, int]]  # Keys, each with its sum and its number of rows.
+
+
+Unscored = tuple[tuple[str, ...], HostArray, HostArray]  # The keys, scores and labels of a small batch.
+
+
 class Metric(ABC):
+    keeps_rows = False
     for_ava_scripts = False  # Whether epoch records also get `cur_epoch` and `mode`.
 
     @property
@@ -76,19 +90,25 @@ class Metric(ABC):
 
     @abstractmethod
     def measure(self, batch: Batch) -> Sequence[Array]:
-        """Check the shapes, and return what the batch adds, sharing no memory with it."""
+        """Check the shapes, and return what the batch adds. The meter copies what it has to keep."""
 
 
 class MeanMetric(Metric):
     """A mean over rows, which needs only a sum and a count."""
 
     @abstractmethod
-    def digest(self, measured: Sequence[Array]) -> list[tuple[str, float, int]]:
-        """Check the values, and return each key with its sum and count."""
+    def digest(self, measured: Sequence[Array]) -> Totals | Unscored:
+        """Check the values, and return what they add."""
+
+    def score(self, preds: HostArray, labels: HostArray, starts: Sequence[int]) -> list[list[float]]:
+        """For each key, its sum in each batch that `digest` left unscored. They begin at `starts`."""
+        raise NotImplementedError
 
 
 class KeptMetric(Metric):
     """A score of the whole epoch, for which rows of predictions are kept."""
+
+    keeps_rows = True
 
     @abstractmethod
     def digest(self, measured: Sequence[Array]) -> tuple[HostArray, ...]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from meters._runtime.arrays import Array, HostArray, snapshot
+from meters._runtime.arrays import Array, HostArray, host_or_pending
 from meters.metrics._base import Batch, KeptMetric, checked_fraction
 from meters.metrics._scores import as_floats, check_targets, split_targets
 
@@ -33,7 +33,7 @@ class Binary(KeptMetric):
         return f"Binary(threshold={self.threshold}, logits={bool(self.logits)})"
 
     def measure(self, batch: Batch) -> Sequence[Array]:
-        preds, labels = batch.arrays(self, preds=batch.preds, labels=batch.labels)
+        preds, labels = batch.preds_and_labels(self)
         rows = preds.shape[0] if preds.ndim else -1
         if tuple(preds.shape) not in ((rows,), (rows, 1), (rows, 2)) or tuple(labels.shape) not in (
             (rows,),
@@ -43,7 +43,9 @@ class Binary(KeptMetric):
                 f"labels has shape {tuple(labels.shape)} and preds {tuple(preds.shape)}; "
                 "pass labels as (samples,), and preds as (samples,) or (samples, 2)"
             )
-        return snapshot(preds if preds.ndim == 2 else preds[:, None]), *split_targets(labels.reshape(-1))
+        return host_or_pending(preds if preds.ndim == 2 else preds[:, None]), *split_targets(
+            labels.reshape(-1)
+        )
 
     def digest(self, measured: Sequence[Array]) -> tuple[HostArray, ...]:
         scores, positive, others = measured

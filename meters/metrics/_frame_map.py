@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from meters._runtime.arrays import Array, HostArray, as_array, is_float, is_pending, snapshot
+from meters._runtime.arrays import Array, HostArray, as_array, host_or_pending, is_float, is_pending
 from meters.metrics._base import Batch, KeptMetric, checked_fraction
 from meters.metrics._frames import GroundTruth, frame_kind, frame_number, plain_frame
 from meters.metrics._scores import as_floats, by_class, precisions
@@ -63,7 +63,13 @@ class FrameMAP(KeptMetric):
             if padding.size not in (None, len(frames)):
                 raise ValueError("for FrameMAP, valid counts boxes; pass it without an mb_size in frames")
             frames, boxes, scores = (padding.cut("preds", array) for array in (frames, boxes, scores))
-        return snapshot(frames), snapshot(boxes), snapshot(scores), int(marked), int(is_pending(frames))
+        return (
+            host_or_pending(frames),
+            host_or_pending(boxes),
+            host_or_pending(scores),
+            int(marked),
+            int(is_pending(frames)),
+        )
 
     def digest(self, measured: Sequence[Array]) -> tuple[HostArray, ...]:
         if not measured:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from meters._runtime.arrays import Array, HostArray, snapshot
+from meters._runtime.arrays import Array, HostArray, host_or_pending
 from meters.metrics._base import Batch, KeptMetric
 from meters.metrics._scores import (
     as_floats,
@@ -25,9 +25,9 @@ class MeanAP(KeptMetric):
     identity = "MeanAP()"
 
     def measure(self, batch: Batch) -> Sequence[Array]:
-        preds, labels = batch.arrays(self, preds=batch.preds, labels=batch.labels)
+        preds, labels = batch.preds_and_labels(self)
         check_multi_label(preds, labels)
-        return snapshot(preds), *split_targets(labels)
+        return host_or_pending(preds), *split_targets(labels)
 
     def digest(self, measured: Sequence[Array]) -> tuple[HostArray, ...]:
         scores, positive, others = measured

@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from meters._errors import label_text
-from meters._runtime.arrays import Array, beside, is_pending, loaded_torch
+from meters._runtime.arrays import Array
 from meters.metrics._base import Batch, MeanMetric, checked_ks
-from meters.metrics._classes import IGNORED, Ranked, count_misses, rank_labels, read_misses
+from meters.metrics._classes import IGNORED, count_misses, measure_ranks, read_ranks
 
 
 @dataclass(frozen=True, init=False)
@@ -48,29 +48,33 @@ class MultiHead(MeanMetric):
                 f"{name}[{head!r}]": self._of_head(name, getattr(batch, name), head) for name in _BY_HEAD
             }
         arrays = batch.arrays(self, **given)
-        if (remote := next(filter(is_pending, arrays), None)) is not None:
-            arrays = [beside(array, remote) for array in arrays]
-        pairs = zip(self.heads, arrays[::2], arrays[1::2], strict=True)
-        ranked = [rank_labels(preds, labels, -100, f"[{head!r}]") for head, preds, labels in pairs]
+        measured = []
+        for head, preds, labels in zip(self.heads, arrays[::2], arrays[1::2], strict=True):
+            ranks = measure_ranks(preds, labels, -100, f"[{head!r}]")
+            measured += [len(ranks), *ranks]
         if len({tuple(preds.shape[:-1]) for preds in arrays[::2]}) > 1:
             shapes = ", ".join(str(tuple(preds.shape)) for preds in arrays[::2])
             raise ValueError(
                 f"the heads of preds have the shapes {shapes}; each needs a row for every sample"
             )
-
-        # All heads are in the top k when the worst one is. A row that any head ignores doesn't count.
-        library = np if remote is None else loaded_torch()
-        ranks = [each.ranks for each in ranked]
-        worst = library.where(
-            reduce(library.minimum, ranks) == IGNORED, IGNORED, reduce(library.maximum, ranks)
-        )
-        ranked.append(Ranked(worst, min(each.classes for each in ranked), ranked[0].faults))
-        return [part for each in ranked for part in (count_misses(each, self.ks), each.classes)]
+        return measured
 
     def digest(self, measured: Sequence[Array]) -> list[tuple[str, float, int]]:
+        ranks, classes, items = {}, {}, iter(measured)
+        for head in self.heads:
+            own = list(islice(items, next(items)))
+            ranks[head], classes[head] = read_ranks(own, -100, f"[{head!r}]"), own[0]
+        # All heads are in the top k when the worst one is. A row that any head ignores doesn't count.
+        every = np.array(list(ranks.values()))
+        ranks[""], classes[""] = (
+            np.where(every.min(0) == IGNORED, IGNORED, every.max(0)),
+            min(classes.values()),
+        )
         sums = []
-        for head, counts, classes in zip((*self.heads, ""), measured[::2], measured[1::2], strict=True):
-            rows, *misses = read_misses(counts, classes, f"[{head!r}]")
+        for head, own_ranks in ranks.items():
+            rows, *misses = count_misses(
+                own_ranks, np.array([0, *(k for k in self.ks if k <= classes[head])])
+            )
             sums += [
                 (key, 100.0 * (rows - n), rows) for key, n in zip(self._keys_of(head), misses, strict=False)
             ]

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from meters._errors import whole_number
-from meters._runtime.arrays import Array, HostArray, is_float, snapshot
+from meters._runtime.arrays import Array, HostArray, host_or_pending, is_float
 from meters.metrics._base import Batch, KeptMetric, checked_ks
 from meters.metrics._classes import check_in_range, check_shapes, hard_labels
 from meters.metrics._ranking import host_ranks
@@ -61,9 +61,9 @@ class MultiView(KeptMetric):
             )
         if self.multi_label:
             check_multi_label(preds, labels)
-            return snapshot(ids), snapshot(preds), *split_targets(labels)
+            return host_or_pending(ids), host_or_pending(preds), *split_targets(labels)
         check_shapes(preds, labels)
-        return snapshot(ids), snapshot(preds), snapshot(labels), 0
+        return host_or_pending(ids), host_or_pending(preds), host_or_pending(labels), 0
 
     def digest(self, measured: Sequence[Array]) -> tuple[HostArray, ...]:
         ids, scores, labels, others = measured

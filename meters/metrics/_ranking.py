@@ -5,33 +5,73 @@ index, a NaN beats every number, and a label whose own score is NaN is beaten by
 """
 
 import math
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from meters._runtime.arrays import Array, HostArray, loaded_torch, to_numpy
 
-_HOST_BLOCK = 2**17  # Scores at a time: a block stays in the cache between the passes over it.
+_HOST_BLOCK = 2**18  # Scores at a time: a block stays in the cache between the passes over it.
 _LONG_ROW = 3000  # From here on a few calls per row cost less than copying rows together.
-_DEVICE_BLOCK = 2**25  # Bounds the temporaries, which for a language model would take gigabytes.
+_DEVICE_BLOCK = 2**24  # Bounds the temporaries, which for a language model would take gigabytes.
+
+
+def blocks(preds: Array, labels: Array, most: int) -> Iterator[tuple[Array, Array]]:
+    """Views of whole rows, in order, with at most `most` scores or one row each. Nothing is copied."""
+    size = math.prod(preds.shape)
+    if size <= most or (preds.ndim == 2 and len(preds) == 1):
+        yield preds, labels
+    elif (step := most * len(preds) // size) or preds.ndim == 2:
+        for start in range(0, len(preds), step or 1):
+            yield preds[start : start + (step or 1)], labels[start : start + (step or 1)]
+    else:
+        for index in range(len(preds)):
+            yield from blocks(preds[index], labels[index], most)
+
+
+def device_blocks(preds: Any, labels: Any) -> Iterator[tuple[Any, Any]]:
+    return blocks(preds, labels, _DEVICE_BLOCK)
 
 
 def host_ranks(preds: Array, labels: HostArray) -> HostArray:
-    """Ranks for `(N, C)` scores on the CPU, and `(N,)` labels that are all in range."""
-    rows, classes = preds.shape
-    step = max(1, _HOST_BLOCK // classes)
-    if rows <= step:
-        return _block_ranks(to_numpy(preds), labels)
-    if preds.itemsize >= 4:
-        preds = to_numpy(preds)  # A view, and NumPy slices faster. Narrow floats widen block by block.
-    blocks = (slice(start, start + step) for start in range(0, rows, step))
-    return np.concatenate([_block_ranks(to_numpy(preds[block]), labels[block]) for block in blocks])
+    """Flat ranks for `(..., C)` scores on the CPU, and `(...)` labels that are all in range."""
+    if type(preds) is np.ndarray and preds.ndim == 2 and preds.size <= _HOST_BLOCK:
+        return _block_ranks(preds, labels)
+    rank: Callable[[HostArray, HostArray], HostArray] = _block_ranks
+    if type(preds) is not np.ndarray and preds.dtype is loaded_torch().bfloat16:
+        rank, preds = _bfloat16_ranks, preds.view(loaded_torch().int16).numpy()
+    # Other narrow floats are still tensors, and widen block by block.
+    ranks = [
+        rank(to_numpy(scores).reshape(-1, preds.shape[-1]), own.reshape(-1))
+        for scores, own in blocks(preds, labels, _HOST_BLOCK)
+    ]
+    return ranks[0] if len(ranks) == 1 else np.concatenate(ranks)
+
+
+def _bfloat16_ranks(bits: HostArray, labels: HostArray) -> HostArray:
+    """Against a positive number, floats compare as their bits do, so only the other rows need widening."""
+    own = bits[_row_numbers(len(bits)), labels]
+    others = ((own <= 0) | (own > 0x7F80)).nonzero()[0]  # Above infinity are the NaNs.
+    # A NaN with its sign set would look like a low score.
+    if 2 * len(others) >= len(bits) or bits.view(np.uint16).max() > 0xFF80:
+        return _block_ranks(_widened(bits), labels)
+    ranks = _block_ranks(bits, labels)
+    if len(others):
+        ranks[others] = _block_ranks(_widened(bits[others]), labels[others])
+    return ranks
+
+
+def _widened(bits: HostArray) -> HostArray:
+    torch = loaded_torch()
+    return to_numpy(torch.from_numpy(bits).view(torch.bfloat16))
 
 
 def _block_ranks(preds: HostArray, labels: HostArray) -> HostArray:
     rows, classes = preds.shape
     ranks = np.zeros(rows, np.int64)
-    own = preds[np.arange(rows), labels]
+    own = preds[_row_numbers(rows), labels]
     # argmax is the fastest pass that NumPy has, and it settles every row that is right.
     missed, nans = preds.argmax(1) != labels, 0
     if rows and math.isnan(own.item(own.argmax())):  # argmax stops at a NaN.
@@ -44,17 +84,20 @@ def _block_ranks(preds: HostArray, labels: HostArray) -> HostArray:
             before, after = scores[:label] < score, scores[label:] <= score
             ranks[row] = classes - np.count_nonzero(before) - np.count_nonzero(after)
     elif len(wrong):
-        scores, own = preds.take(wrong, 0), own.take(wrong)[:, None]
-        behind = _count_by_row(scores <= own)
+        # Repeated, since NumPy compares two whole arrays faster than it broadcasts.
+        scores, own = preds.take(wrong, 0), own[wrong].repeat(classes).reshape(-1, classes)
+        ranks[wrong] = classes - _count_by_row(scores <= own)
         # A label equals itself, so there is a tie only where there are more matches than labels.
-        equal = scores == own
-        if np.count_nonzero(equal) > len(wrong) - nans:
-            labels = labels.take(wrong)
-            tied = (equal.argmax(1) < labels).nonzero()[0]
-            before = np.arange(classes, dtype=np.int16) < labels[tied, None].astype(np.int16)
-            behind[tied] -= _count_by_row(equal[tied] & before)
-        ranks[wrong] = classes - behind
+        equal = (scores == own).ravel().nonzero()[0]
+        if len(equal) > len(wrong) - nans:
+            row, column = wrong[equal // classes], equal % classes
+            ranks += np.bincount(row[column < labels[row]], minlength=rows)
     return ranks
+
+
+@lru_cache(maxsize=8)
+def _row_numbers(rows: int) -> HostArray:
+    return np.arange(rows)
 
 
 def _count_by_row(flags: HostArray) -> HostArray:
@@ -63,14 +106,15 @@ def _count_by_row(flags: HostArray) -> HostArray:
     return counts
 
 
-def device_ranks(preds: Any, labels: Any) -> Any:
-    """The same for tensors of shapes `(N, ..., C)` and `(N, ...)`, by operations that never wait."""
-    torch = loaded_torch()
-    classes = torch.arange(preds.shape[-1], device=preds.device)
-    step = max(1, _DEVICE_BLOCK * len(preds) // max(1, preds.numel()))
-    ranks = []
-    for scores, label in zip(preds.split(step), labels.unsqueeze(-1).split(step), strict=True):
-        own = scores.gather(-1, label)
-        behind = torch.where(classes < label, scores < own, scores <= own)
-        ranks.append(len(classes) - behind.sum(-1, dtype=torch.int32))
-    return ranks[0] if len(ranks) == 1 else torch.cat(ranks)
+def device_behind(preds: Any, labels: Any) -> Any:
+    """The number of classes less the rank, for one block and int64 labels, by operations that never wait."""
+    torch, classes = loaded_torch(), preds.shape[-1]
+    # Clamped: an index out of range would end the process with a device-side assert.
+    label = labels.clamp(0, classes - 1).unsqueeze(-1)
+    own, behind = preds.gather(-1, label), None
+    for first in range(0, classes, _DEVICE_BLOCK):
+        scores = preds[..., first : first + _DEVICE_BLOCK]
+        is_before = torch.arange(first, first + scores.shape[-1], device=preds.device) < label
+        counts = torch.where(is_before, scores < own, scores <= own).sum(-1)
+        behind = counts if behind is None else behind + counts
+    return behind

@@ -1,15 +1,28 @@
 """Top-k error."""
 
+import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+
+import numpy as np
 
 from meters._errors import whole_number
-from meters._runtime.arrays import Array, is_host_tensor, loaded_torch
-from meters.metrics._base import Batch, MeanMetric, checked_ks
-from meters.metrics._classes import all_count, count_misses, rank_labels, read_misses
+from meters._runtime.arrays import Array, HostArray, is_pending
+from meters.metrics._base import Batch, MeanMetric, Totals, Unscored, checked_ks
+from meters.metrics._classes import (
+    count_misses,
+    count_on_device,
+    is_small,
+    measure_ranks,
+    read_counts,
+    read_ranks,
+)
 from meters.metrics._ranking import host_ranks
+
+_SCORES, _RANKS, _COUNTS = range(3)  # How far `measure` has got with a batch.
+_MOST_ROWS_SENT = 2**14  # A device counts more rows than this itself, or their ranks would fill the backlog.
 
 
 @dataclass(frozen=True, init=False)
@@ -33,34 +46,37 @@ class TopK(MeanMetric):
     def keys(self) -> tuple[str, ...]:
         return tuple(f"top{k}_err" for k in self.ks)
 
+    @cached_property
+    def _bounds(self) -> HostArray:
+        return np.array([0, *self.ks])
+
     @property
     def identity(self) -> str:
         return f"TopK({', '.join(map(str, self.ks))}, ignore_index={self.ignore_index})"
 
     def measure(self, batch: Batch) -> Sequence[Array]:
-        preds, labels = batch.arrays(self, preds=batch.preds, labels=batch.labels)
-        ranked = rank_labels(preds, labels, self.ignore_index)
-        return count_misses(ranked, self.ks), ranked.classes
+        preds, labels = batch.preds_and_labels(self)
+        if is_small(preds, labels, self.ignore_index):
+            return _SCORES, preds, labels
+        if is_pending(preds) and math.prod(preds.shape[:-1]) > _MOST_ROWS_SENT:
+            return _COUNTS, preds.shape[-1], count_on_device(preds, labels, self.ignore_index, (0, *self.ks))
+        return _RANKS, *measure_ranks(preds, labels, self.ignore_index)
 
-    def digest(self, measured: Sequence[Array]) -> list[tuple[str, float, int]]:
-        rows, *misses = read_misses(*measured)
-        return [(key, 100.0 * missed, rows) for key, missed in zip(self.keys, misses, strict=False)]
+    def digest(self, measured: Sequence[Array]) -> Totals | Unscored:
+        form, first, second = measured[:3]
+        if form == _SCORES:
+            return self._keys_for(first.shape[1]), first, second
+        if form == _COUNTS:
+            rows, *misses = read_counts(second, first)
+        else:
+            rows, *misses = count_misses(read_ranks(measured[1:], self.ignore_index), self._bounds)
+        keys = self._keys_for(first)
+        return [(key, 100.0 * missed, rows) for key, missed in zip(keys, misses, strict=False)]
 
-    def usual_sums(self, preds: Any, labels: Any) -> list[tuple[str, float, int]] | None:
-        """`measure` and `digest` in one, for `(N, C)` CPU scores whose labels all count. Otherwise None."""
-        if not (is_host_tensor(preds) and is_host_tensor(labels) and preds.is_floating_point()):
-            return None
-        shape = preds.shape
-        if len(shape) != 2 or labels.dtype is not loaded_torch().int64 or labels.shape != shape[:1]:
-            return None
-        (rows, classes), labels = shape, labels.numpy()
-        if not rows or not all_count(labels, classes, self.ignore_index):
-            return None
-        ranks = host_ranks(preds.detach() if preds.requires_grad else preds, labels)
-        ranks.sort()
-        hits = ranks.searchsorted(self.ks).tolist()
-        return [
-            (key, 100.0 * (rows - hit), rows)
-            for key, k, hit in zip(self.keys, self.ks, hits, strict=True)
-            if k <= classes
-        ]
+    def _keys_for(self, classes: int) -> tuple[str, ...]:
+        return self.keys if self.ks[-1] <= classes else self.keys[: bisect_right(self.ks, classes)]
+
+    def score(self, preds: HostArray, labels: HostArray, starts: Sequence[int]) -> list[list[float]]:
+        misses = np.add.reduceat(host_ranks(preds, labels) >= self._bounds[1:, None], starts, 1, np.int64)
+        totals: list[list[float]] = (100.0 * misses).tolist()
+        return totals

@@ -11,8 +11,8 @@ import numpy as np
 
 from meters._errors import warn, whole_number
 from meters._meter import timing
-from meters._meter.output import Output, Sinks
-from meters._meter.tracking import length_of
+from meters._meter.output import Outbox, Sinks, checked_sinks
+from meters._meter.track import length_of
 from meters._runtime import machine
 from meters.logs._display import Displayed, Grid, seconds, shown
 from meters.logs._progress import progress
@@ -64,7 +64,7 @@ class _Span:
 
 @dataclass
 class _Run:
-    output: Output
+    output: Outbox
     epochs: int
     log_period: int
     length: int | None
@@ -102,8 +102,9 @@ class _Run:
             wire["first_batch_time"] = span.first
         if span.samples is not None:
             wire["samples"], wire["samples_per_sec"] = span.samples, _rate([span])
-        wire["RAM"] = write_memory((0, 0), machine.ram())[2]
-        self.output.wire, self.output.delivered = wire | more, 0
+        memory = machine.memory()
+        wire["RAM"], wire["ram_process"] = write_memory((0, 0), memory.ram)[2], memory.process
+        self.output.post(wire | more)
         self.output.deliver()
 
 
@@ -117,7 +118,7 @@ def benchmark_loader(
     """
     epochs, log_period = whole_number("epochs", epochs, 1), whole_number("log_period", log_period, 1)
     length = length_of(loader, "loader")
-    run, spans = _Run(Output(sinks), epochs, log_period, length), []
+    run, spans = _Run(Outbox(checked_sinks(sinks)), epochs, log_period, length), []
     try:
         with progress("batches", length and length * epochs) as advance:
             for epoch in range(epochs):

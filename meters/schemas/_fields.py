@@ -35,6 +35,7 @@ _PROGRESS = re.compile(r"([0-9]{1,18})(?:/([0-9]{1,18}))?")
 _SIZE = re.compile(rf"{_DECIMAL} ?GB?")
 _RAM = re.compile(rf"{_DECIMAL}/{_DECIMAL} ?GB?")
 _ETA = re.compile(r"(?:(-?[0-9]{1,8}) days?, )?([0-9]{1,6}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]{1,6})?)")
+_TWO_DIGITS = [f"{number:02}" for number in range(60)]
 LONGEST_ETA = 99_999_999 * 86_400
 
 
@@ -79,6 +80,16 @@ def write_progress(current: int, total: int | None) -> str:
     return f"{current}" if total is None or current > total else f"{current}/{total}"
 
 
+def write_eta(seconds: float) -> str:
+    """As `timedelta` prints, in a fraction of its time."""
+    whole = round(seconds) if seconds < LONGEST_ETA else LONGEST_ETA
+    days, time = (
+        whole // 86_400,
+        f"{whole // 3600 % 24}:{_TWO_DIGITS[whole // 60 % 60]}:{_TWO_DIGITS[whole % 60]}",
+    )
+    return f"{days} day{'s' * (days > 1)}, {time}" if days else time
+
+
 def write_size(gib: float) -> str:
     return f"{_decimal(gib)}G"
 
@@ -97,7 +108,7 @@ def _decimal(number: float) -> str:
     return text
 
 
-class _Spelled:
+class _StringEncoded:
     """Marks a field that is a `kind` in Python and a string on the wire."""
 
     def __init__(
@@ -121,10 +132,10 @@ def _whole(value: object) -> object:
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**63 else value
 
 
-_progress = _Spelled(Progress, _PROGRESS, _read_progress_in_range)
-_size = _Spelled(float, _SIZE, read_size, write_size)
-_ram = _Spelled(Ram, _RAM, read_ram)
-_eta = _Spelled(timedelta, _ETA, read_eta)
+_progress = _StringEncoded(Progress, _PROGRESS, _read_progress_in_range)
+_size = _StringEncoded(float, _SIZE, read_size, write_size)
+_ram = _StringEncoded(Ram, _RAM, read_ram)
+_eta = _StringEncoded(timedelta, _ETA, read_eta)
 
 Position = Annotated[Progress, _progress.read, _progress.write, _progress.schema]
 Size = Annotated[float, _size.read, _size.write, _size.schema]
@@ -136,7 +147,7 @@ NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Percent = Annotated[float, Field(ge=0, le=100, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
 
-Tally = int | Number  # An integer from our metrics, but a user's own key of that name may hold a mean.
+Tally = int | Number  # For a name that users may write too, as a count or as a mean.
 
 FORMAT_VERSION = 1
 Version = Annotated[int, Field(ge=1, le=FORMAT_VERSION), BeforeValidator(_whole)]

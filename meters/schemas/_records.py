@@ -41,6 +41,8 @@ class Stats(Record):
     """Peak memory reserved on the accelerator, in GiB."""
     ram: Memory | None = Field(None, alias="RAM")
     """Main memory used and total, in GiB: the cgroup's where that is the tighter limit."""
+    ram_process: Tally | None = None
+    """This process's resident memory, in GiB."""
 
 
 class MeterStats(Stats):
@@ -65,6 +67,8 @@ class MeterStats(Stats):
 
 
 class _Train(MeterStats):
+    loss_max: Tally | None = None
+    """The largest finite loss of an iteration in the record's span, on any rank."""
     lr: Number | None = None
     """The latest learning rate; the first, if there are several."""
     grad_norm: Number | None = None

@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 
+from meters._errors import local_path
 from meters.schemas import Record
 from meters.sinks._log_file import LogFile
 
@@ -24,8 +25,7 @@ class JsonLines:
             raise TypeError(f"prefix must be a str, not {prefix!r}")
         if "\n" in prefix or "\r" in prefix:
             raise ValueError(f"prefix must not hold a line break, as {prefix!r} does")
-        # Absolute, so that the file is found again after a chdir.
-        self._path = os.path.abspath(os.path.expanduser(path))
+        self._path = local_path("path", path)
         self._prefix = prefix.encode()
         self._fsync = fsync
         self._file: LogFile | None = LogFile.at(self._path)

@@ -1,6 +1,7 @@
 """A file that only ever gets whole lines, in order, through crashes and full disks."""
 
 import atexit
+import errno
 import os
 import stat
 import threading
@@ -71,7 +72,8 @@ class LogFile:
                 self._warn_once(f"can't sync {self._path} ({error.strerror}); training goes on")
                 return
         self._hold(line)
-        self._note_cut(written)
+        if written:
+            self._note_cut(written)
         self.catch_up()
 
     def catch_up(self) -> None:
@@ -91,6 +93,9 @@ class LogFile:
                         self._cut = 0
                         self._backlog_bytes -= len(self._backlog.popleft())
             except OSError as error:
+                if error.errno == errno.ESTALE:  # NFS has dropped the handle, and only a new one can work.
+                    with suppress(OSError):
+                        self._reopen()
                 self._warn_once(
                     f"can't write to {self._path} ({error.strerror}); training goes on, "
                     f"and up to {BACKLOG_BYTES / 2**20:g} MiB of records wait until the disk takes them"
@@ -112,13 +117,17 @@ class LogFile:
             self._warn_once(f"can't open {self._path} again ({error.strerror}); records go to the old file")
 
     def _open(self) -> None:
-        os.makedirs(os.path.dirname(self._path), exist_ok=True)
-        old, self._fd = self._fd, os.open(self._path, _FLAGS, 0o666)
-        if old >= 0:
-            os.close(old)
+        self._reopen()
         if not self._backlog:
             self._end_torn_line()
             self.catch_up()
+
+    def _reopen(self) -> None:
+        os.makedirs(os.path.dirname(self._path), exist_ok=True)
+        old, self._fd = self._fd, os.open(self._path, _FLAGS, 0o666)
+        if old >= 0:
+            with suppress(OSError):
+                os.close(old)
 
     def _end_torn_line(self) -> None:
         status = os.fstat(self._fd)
@@ -145,7 +154,9 @@ class LogFile:
                 self._backlog_bytes += len(line)
 
     def _note_cut(self, written: int) -> None:
-        self._cut, self._size_at_cut = written, self._size()
+        self._cut, self._size_at_cut = written, -1  # A size that can't be read matches none later.
+        with suppress(OSError):
+            self._size_at_cut = self._size()
 
     def _size(self) -> int:
         return os.fstat(self._fd).st_size

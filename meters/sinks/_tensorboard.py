@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from meters._errors import require
+from meters._errors import local_path, require
 from meters.schemas import Progress, Ram, Record
 from meters.schemas._base import wire_keys
 
@@ -22,15 +22,24 @@ class TensorBoard:
     """
 
     def __init__(self, log_dir_or_writer: Any) -> None:
-        self._own = isinstance(log_dir_or_writer, str | os.PathLike)
-        if not self._own and not hasattr(log_dir_or_writer, "add_scalar"):
+        is_folder = isinstance(log_dir_or_writer, str | os.PathLike)
+        if not is_folder and not hasattr(log_dir_or_writer, "add_scalar"):
             raise TypeError(
                 f"log_dir_or_writer must be a folder, or have add_scalar, not {log_dir_or_writer!r}"
             )
-        self._writer = _EventFile(log_dir_or_writer) if self._own else log_dir_or_writer
+        self._writer = _EventFile(log_dir_or_writer) if is_folder else log_dir_or_writer
+        self._pid = os.getpid()
 
     def __call__(self, record: Record) -> None:
+        if self._pid != os.getpid():
+            self._writer, self._pid = self._portable_writer(), os.getpid()
         wire = record.to_dict()
+        if (
+            isinstance(self._writer, _EventFile)
+            and wire["_type"].startswith("train")
+            and not wire.get("rank")
+        ):
+            self._writer.reach(wire.get("step") or 0)
         rank = f"rank{wire['rank']}" if "rank" in wire else None
         parts = wire["_type"].partition("_")[0], wire.get("name"), rank, _SUBFOLDERS.get(wire["_type"])
         folder = "/".join(str(part) for part in parts if part)
@@ -41,8 +50,19 @@ class TensorBoard:
 
     def close(self) -> None:
         """Close the event file, if this sink made it. Optional: each record is flushed."""
-        if self._own:
+        if isinstance(self._writer, _EventFile):
             self._writer.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        writer = self._portable_writer()
+        return type(self), (writer.folder if isinstance(writer, _EventFile) else writer,)
+
+    def _portable_writer(self) -> Any:
+        """A writer's thread survives neither a fork nor pickling, so a copy writes a file of its own."""
+        if isinstance(self._writer, _EventFile):
+            return _EventFile(self._writer.folder)
+        folder = self._writer.get_logdir() if hasattr(self._writer, "get_logdir") else None
+        return _EventFile(folder) if isinstance(folder, str | os.PathLike) else self._writer
 
 
 def _scalars(record: Record, wire: dict[str, Any]) -> Iterator[tuple[str, float]]:
@@ -70,12 +90,22 @@ class _EventFile:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._events = require("tensorboard.compat.proto.event_pb2", "tensorboard")
         self._open = require("tensorboard.summary.writer.event_file_writer", "tensorboard").EventFileWriter
-        self._folder = os.fspath(folder)
-        if "://" not in self._folder:
-            self._folder = os.path.abspath(os.path.expanduser(folder))
-            os.makedirs(self._folder, exist_ok=True)
+        self.folder, self._has_older = os.fspath(folder), True
+        if "://" not in self.folder:  # TensorBoard itself writes to object stores.
+            self.folder = local_path("log_dir_or_writer", folder)
+            os.makedirs(self.folder, exist_ok=True)
+            self._has_older = any("tfevents" in name for name in os.listdir(self.folder))
         self._file: Any = None
         self._event = self._events.Event()
+        self._step: int | None = None  # Of the last train record.
+
+    def reach(self, step: int) -> None:
+        """Where training starts, or goes back, have TensorBoard drop what it holds from `step` on."""
+        if self._has_older if self._step is None else step < self._step:
+            start = self._events.SessionLog(status=self._events.SessionLog.START)
+            for _ in range(2):  # One of TensorBoard's readers takes the first in a folder for no restart.
+                self._add(self._events.Event(step=step, session_log=start))
+        self._step = step
 
     def add_scalar(self, tag: str, value: float, step: int) -> None:
         self._event.step = step
@@ -83,10 +113,13 @@ class _EventFile:
 
     def flush(self) -> None:
         event, self._event = self._event, self._events.Event()
-        event.wall_time = time.time()
-        self._file = self._file or self._open(self._folder)
-        self._file.add_event(event)
+        self._add(event)
         self._file.flush()
+
+    def _add(self, event: Any) -> None:
+        event.wall_time = time.time()
+        self._file = self._file or self._open(self.folder)
+        self._file.add_event(event)
 
     def close(self) -> None:
         if self._file is not None:

@@ -1,7 +1,7 @@
 """The same metered loop, written with meters, by the usual recipe, and with two libraries."""
 
 import json
-from collections import defaultdict, deque
+from collections import defaultdict, deque, namedtuple
 from datetime import timedelta
 from functools import cache
 from time import perf_counter
@@ -16,16 +16,29 @@ from meters import TrainMeter
 PERIOD = 10
 LR = 0.1
 BATCH = 32
+Step = namedtuple(
+    "Step", "loss extra lr preds labels tokens grad_norm", defaults=({}, LR, None, None, None, None)
+)
 
 
 def with_meters(batches, path):
-    meter = TrainMeter(len(batches), max_epoch=1, log_period=PERIOD, sinks=path)
+    meter = TrainMeter(max_epoch=1, log_period=PERIOD, sinks=path)
     if len(batches[0]) == 3:
         for loss, preds, labels in meter.track(batches, 0):
             meter.update_stats(loss=loss, lr=LR, preds=preds, labels=labels)
     else:
         for loss, top1, top5, size in meter.track(batches, 0):
             meter.update_stats(loss=loss, lr=LR, top1_err=top1, top5_err=top5, mb_size=size)
+    meter.close()
+
+
+def with_meters_for_steps(batches, path):
+    meter = TrainMeter(max_epoch=1, log_period=PERIOD, sinks=path)
+    for loss, extra, lr, preds, labels, tokens, norm in meter.track(batches, 0):
+        if tokens is None:
+            meter.update_stats(loss=loss, extra=extra, lr=lr, preds=preds, labels=labels, mb_size=BATCH)
+        else:
+            meter.update_stats(loss=loss, lr=lr, grad_norm=norm, weight=tokens, counts={"tokens": tokens})
     meter.close()
 
 
@@ -39,10 +52,7 @@ def with_recipe(batches, path):
             loaded = perf_counter()
             if len(batch) == 3:
                 loss, preds, labels = batch
-                size = len(labels)
-                hits = torch.topk(preds, 5).indices == labels[:, None]
-                loss = loss.item()
-                top1, top5 = (100 - 100 * hits[:, :k].sum().item() / size for k in (1, 5))
+                loss, size, (top1, top5) = loss.item(), len(labels), top_k_errors(preds, labels)
             else:
                 loss, top1, top5, size = batch
             for key, value in (("loss", loss), ("top1_err", top1), ("top5_err", top5)):
@@ -51,22 +61,64 @@ def with_recipe(batches, path):
             samples += size
             ended = perf_counter()
             if (index + 1) % PERIOD == 0:
-                ram = psutil.virtual_memory()
-                gpu = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else 0
-                record = {
-                    "_type": "train_iter",
-                    "epoch": "1/1",
-                    "iter": f"{index + 1}/{len(batches)}",
-                    "dt": ended - began,
-                    "dt_data": loaded - began,
-                    "dt_net": ended - loaded,
-                    "eta": str(timedelta(seconds=int((ended - began) * (len(batches) - index - 1)))),
-                    "lr": LR,
-                    "gpu_mem": f"{gpu / 2**30:.2f}G",
-                    "RAM": f"{(ram.total - ram.available) / 2**30:.2f}/{ram.total / 2**30:.2f}G",
-                } | {key: float(np.median(window)) for key, window in windows.items()}
-                print(json.dumps(record), file=file, flush=True)
+                log_point(file, index, len(batches), (began, loaded, ended), windows, {"lr": LR})
             began = perf_counter()
+
+
+def with_recipe_for_steps(batches, path):
+    """The same recipe, for batches that are a `Step`."""
+    windows = defaultdict(lambda: deque(maxlen=PERIOD))
+    sums, weights, span_tokens, norms = defaultdict(float), 0, 0, deque(maxlen=PERIOD)
+    with open(path, "a") as file:
+        began = perf_counter()
+        for index, (loss, extra, lr, preds, labels, tokens, norm) in enumerate(batches):
+            loaded = perf_counter()
+            values, weight = {"loss": loss.item()}, BATCH
+            for key, value in extra.items():
+                values[key] = value.item()
+            if preds is not None:
+                values["top1_err"], values["top5_err"] = top_k_errors(preds, labels)
+            if tokens is not None:  # They are the weight too, and are read once.
+                weight = tokens.item()
+                span_tokens += weight
+                norms.append(norm.item())
+            for key, value in values.items():
+                windows[key].append(value)
+                sums[key] += value * weight
+            weights += weight
+            ended = perf_counter()
+            if (index + 1) % PERIOD == 0:
+                others = {"lr": lr}
+                if norms:
+                    others = {f"lr/{i}": group["lr"] for i, group in enumerate(lr.param_groups)}
+                    others |= {"lr": others["lr/0"], "grad_norm": norms[-1], "grad_norm_max": max(norms)}
+                    others["tokens"], span_tokens = span_tokens, 0
+                log_point(file, index, len(batches), (began, loaded, ended), windows, others)
+            began = perf_counter()
+
+
+def top_k_errors(preds, labels):
+    hits, size = torch.topk(preds, 5).indices == labels[:, None], len(labels)
+    return [100 - 100 * hits[:, :k].sum().item() / size for k in (1, 5)]
+
+
+def log_point(file, index, total, times, windows, others):
+    began, loaded, ended = times
+    ram = psutil.virtual_memory()
+    gpu = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else 0
+    record = {
+        "_type": "train_iter",
+        "epoch": "1/1",
+        "iter": f"{index + 1}/{total}",
+        "dt": ended - began,
+        "dt_data": loaded - began,
+        "dt_net": ended - loaded,
+        "eta": str(timedelta(seconds=int((ended - began) * (total - index - 1)))),
+        "gpu_mem": f"{gpu / 2**30:.2f}G",
+        "RAM": f"{(ram.total - ram.available) / 2**30:.2f}/{ram.total / 2**30:.2f}G",
+        "loss_max": max(windows["loss"]),
+    } | {key: float(np.median(window)) for key, window in windows.items()}
+    print(json.dumps(record | others), file=file, flush=True)
 
 
 def with_torchmetrics(batches, path):

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 from meters import TrainMeter
-from meters._meter.report import merge
+from meters._meter.ranks import merged
 from tests.benchmarks.rounds import alternate, duration, show
 from tests.ranks import Ranks
 
@@ -59,11 +59,11 @@ def main():
     meter = TrainMeter(sinks=())
     for _ in meter.track(range(10)):
         feed(meter)
-    recorder = meter._recorder
-    sent = pickle.dumps(
-        (recorder._epoch_report(ended=True, epoch=0), recorder._terms("train_epoch", 0), None)
-    )
-    seconds = alternate({"merge": lambda: merge([pickle.loads(sent)[0] for _ in range(1024)])})["merge"]
+    report = meter._epoch_report(0, ended=True)
+    sent = pickle.dumps((report, None, meter._settings.terms("epoch", 0), ({}, {})))
+    seconds = alternate({"merge": lambda: merged(report, [pickle.loads(sent)[0] for _ in range(1024)])})[
+        "merge"
+    ]
     print(
         f"  one rank sends {len(sent)} bytes; to unpickle and merge 1,024 such: {duration(median(seconds))}"
     )

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from tests.benchmarks import peers
-from tests.benchmarks.rounds import alternate, show
+from tests.benchmarks.rounds import alternate, met, show
+from tests.support import launches
 
 SIDES = {
     "meters": peers.with_meters,
@@ -18,6 +19,8 @@ SIDES = {
     "MMEngine": peers.with_mmengine,
     "one preds.sum()": lambda batches, path: [preds.sum() for _, preds, _ in batches],
 }
+
+FOR_STEPS = {"meters": peers.with_meters_for_steps, "baseline": peers.with_recipe_for_steps}
 
 
 def logits(rows, classes, dtype, steps, distinct, device="cpu"):
@@ -40,23 +43,64 @@ def numbers(steps):
     return [(*row, peers.BATCH) for row in values.tolist()]
 
 
+def language_model(steps):
+    optimizer = torch.optim.SGD([{"params": [torch.ones(1)], "lr": rate} for rate in (0.1, 0.01)])
+    torch.manual_seed(0)
+    return [
+        peers.Step(torch.rand(()), lr=optimizer, tokens=tokens, grad_norm=torch.rand(()))
+        for tokens in torch.randint(1000, 2000, (steps,)).unbind()
+    ]
+
+
+def with_extras(batches, count):
+    torch.manual_seed(0)
+    return [
+        peers.Step(loss, {f"loss_{index}": torch.rand(()) for index in range(count)}, peers.LR, *scored)
+        for loss, *scored in batches
+    ]
+
+
 def compare(work, batches, targets, tolerance=1e-4):
+    sides = SIDES | FOR_STEPS if isinstance(batches[0], peers.Step) else SIDES
     with TemporaryDirectory() as folder:
         paths = {name: Path(folder, name) for name in ("meters", *targets)}
-        seconds = alternate({name: partial(SIDES[name], batches, path) for name, path in paths.items()})
+        seconds = alternate({name: partial(sides[name], batches, path) for name, path in paths.items()})
         written = {name: read(path) for name, path in paths.items() if name != "one preds.sum()"}
-    for name, values in written.items():
-        np.testing.assert_allclose(values[:, 0], written["meters"][:, 0], atol=1e-4, err_msg=name)
-        np.testing.assert_allclose(values, written["meters"], atol=tolerance, err_msg=name)
-    show(f"{work}, {written['meters'][:, 1].mean():.0f}% top-1 error", seconds, targets, per=len(batches))
+    ours = written.pop("meters")
+    for name, columns in written.items():
+        # The baseline must write every number that we do, and a library its loss and errors.
+        for key in ours if name == "baseline" else ("loss", "top1_err", "top5_err"):
+            atol = tolerance if key.endswith("_err") else 1e-4
+            np.testing.assert_allclose(columns[key], ours[key], atol=atol, err_msg=f"{name}: {key}")
+    error = f", {np.mean(ours['top1_err']):.0f}% top-1 error" if "top1_err" in ours else ""
+    show(work + error, seconds, targets, per=len(batches))
 
 
 def read(path):
-    records = map(json.loads, path.read_text().splitlines())
-    return np.array([[record[key] for key in ("loss", "top1_err", "top5_err")] for record in records])
+    records = list(map(json.loads, path.read_text().splitlines()))
+    keys = [
+        key for key in records[0] if key.startswith(("loss", "top", "lr", "grad_norm")) or key == "tokens"
+    ]
+    return {key: [record[key] for record in records] for key in keys}
+
+
+def on_a_device():
+    """Counted on the meta device, so the same on any machine."""
+    with torch.device("meta"):
+        one, labels = torch.ones(()), torch.zeros(256, dtype=torch.int64)
+        top_k = launches(loss=one, preds=torch.empty(256, 1000), labels=labels)
+        singles = launches(loss=one, grad_norm=one, extra={f"loss_{index}": one for index in range(20)})
+        large = launches(preds=torch.empty(1, 32769, 152000)[:, :-1], labels=labels.new_zeros(1, 32768))
+    for work, count, most in (
+        ("launches for a loss and top-k of 256 x 1,000", len(top_k), 10),
+        ("launches for 22 single values", len(singles), 2),
+        ("elements of the largest temporary, for (1, 32768, 152000)", max(large), 2**26),
+    ):
+        print(f"  {work}: {count:,}  target {most:,}: {met(count <= most)}")
 
 
 def main():
+    on_a_device()
     compare("plain numbers", numbers(5000), {"baseline": 1.7, "MMEngine": 5})
     compare("32 x 400", logits(32, 400, torch.float32, 500, 20), {"baseline": 2, "TorchMetrics": 10})
     compare("256 x 1,000", logits(256, 1000, torch.float32, 200, 10), {"baseline": 2.5})
@@ -65,6 +109,11 @@ def main():
     compare(
         "1,024 x 21,841", logits(1024, 21841, torch.float32, 10, 2), {"baseline": 2, "one preds.sum()": None}
     )
+    compare("language model", language_model(2000), {"baseline": 1.2})
+    losses = [(loss,) for loss in torch.rand(500).unbind()]
+    compare("20 tensor losses in extra", with_extras(losses, 20), {"baseline": 2})
+    scored = logits(32, 400, torch.float32, 500, 20)
+    compare("32 x 400, and one extra", with_extras(scored, 1), {"baseline": 1.7})
     if torch.cuda.is_available():
         for rows, classes in ((32, 400), (256, 1000), (1024, 21841)):
             batches = logits(rows, classes, torch.float32, 200, 2, "cuda")

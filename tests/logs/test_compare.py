@@ -44,7 +44,7 @@ def test_a_tenth_is_found_in_100_records(correlation, change, verdict):
 def test_faster_training_and_slower_validation_on_a_busier_machine(tmp_path, clock, monkeypatch, capsys):
     random = np.random.default_rng(0)
     for name, train, val, load, warm_up in (("a", 2, 1, 0.5, 0), ("b", 1, 1.5, 7.5, 600)):
-        monkeypatch.setattr(machine, "environment", lambda load=load: {"cores": 8, "load": load})
+        monkeypatch.setattr(machine, "environment", lambda device, load=load: {"cores": 8, "load": load})
         for kind, seconds in ((TrainMeter, train), (TrainMeter, train), (ValMeter, val)):  # With a restart.
             meter = kind(log_period=1, sinks=tmp_path / name)
             for index in meter.track(range(40)):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from meters import TrainMeter
-from meters._meter import totals
+from meters._meter import backlog
 from tests.support import metered
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -37,8 +37,8 @@ def test_nothing_is_read_before_the_log_point(labels):
 
 
 def test_values_come_back_together_and_the_backlog_is_bounded(deferred, monkeypatch):
-    fetched, fetch = [], totals.fetch
-    monkeypatch.setattr(totals, "fetch", lambda tensors: fetched.append(len(tensors)) or fetch(tensors))
+    fetched, fetch = [], backlog.fetch
+    monkeypatch.setattr(backlog, "fetch", lambda tensors: fetched.append(len(tensors)) or fetch(tensors))
     meter = TrainMeter(sinks=())
     for index in range(600):
         meter.update_stats(loss=torch.tensor(float(index)))
@@ -49,7 +49,7 @@ def test_values_come_back_together_and_the_backlog_is_bounded(deferred, monkeypa
 @pytest.mark.parametrize(
     ("bad", "message"),
     [
-        ({"preds": torch.eye(2), "labels": torch.tensor([0, 2])}, "labels holds 1 values out of range"),
+        ({"preds": torch.eye(2), "labels": torch.tensor([0, 2])}, "labels holds 2, but preds has 2 classes"),
         ({"preds": torch.eye(2), "labels": torch.ones(2, 2)}, "MeanAP"),
         ({"top1_err": torch.tensor(101.0)}, "top1_err"),
         ({"weight": torch.tensor(-1.0)}, "weight"),

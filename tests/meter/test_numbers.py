@@ -9,9 +9,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils.data import DataLoader
 
 from meters import MetersWarning, TrainMeter, ValMeter
-from meters._meter import meter as meter_module
 from tests.support import Collected, assert_match, golden, metered, quiet, steady
 
 pytestmark = pytest.mark.usefixtures("either_path")
@@ -86,37 +86,26 @@ def weighted(pairs):
     )
 
 
-usual_updates = st.fixed_dictionaries(
-    {},
-    optional={
-        "loss": numbers | numbers.map(torch.tensor),
-        "lr": numbers,
-        "grad_norm": numbers | numbers.map(torch.tensor),
-        "mb_size": st.integers(0, 9),
-        "top5_err": st.floats(0, 100),
-        "seed": st.integers(0, 99),
-    },
+numbers_or_ints = numbers | st.integers(-(2**62), 2**62)
+single_values = st.fixed_dictionaries(
+    {}, optional=dict.fromkeys(("loss", "lr", "grad_norm", "extra", "counts"), numbers_or_ints)
 )
 
 
 @quiet
-@given(st.lists(usual_updates, max_size=8))
-def test_the_short_way_equals_the_general_way(given_updates):
-    def run():
+@given(st.lists(single_values, max_size=8))
+def test_the_fast_path_for_single_values_equals_the_one_for_arrays(given_updates):
+    def run(wrap):
         meter, records = metered(TrainMeter, log_period=2)
-        for update in meter.track([dict(update) for update in given_updates]):
-            if "seed" in update:
-                torch.manual_seed(update.pop("seed"))
-                update.pop("top5_err", None)
-                update |= {"preds": torch.randn(7, 9).round(), "labels": torch.randint(9, (7,))}
-            meter.update_stats(**update)
+        for update in meter.track(given_updates):
+            values = {name: wrap(np.array(value)) for name, value in update.items()}
+            meter.update_stats(
+                **values | {name: {f"{name}/x": values.get(name)} for name in ("extra", "counts")}
+            )
         meter.log_epoch_stats()
         return [steady(record) for record in records]
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(meter_module, "add_usual", lambda *arguments: False)
-        general = run()
-    assert run() == general
+    assert run(np.ndarray.item) == run(torch.tensor) == run(lambda array: array[None])
 
 
 def test_a_small_rate_keeps_its_digits():
@@ -326,3 +315,48 @@ def test_windows_empty_with_the_epoch():
             meter.update_stats(loss=loss)
         meter.log_epoch_stats()
     assert [record.loss for record in records] == [100] * 3 + [1] * 3
+
+
+@pytest.mark.parametrize("kind", [TrainMeter, ValMeter])
+@pytest.mark.parametrize("resumes", [False, True])
+def test_a_short_last_batch_of_unknown_size_weighs_its_share(kind, resumes):
+    loader, meter = DataLoader([0.0] * 8 + [9.0], 8), kind(sinks=())
+    for batch in meter.track(loader):
+        meter.update_stats(loss=batch.mean())
+        if resumes:
+            state, meter = meter.state_dict(), kind(sinks=())
+            meter.load_state_dict(state)
+            [meter.update_stats(loss=last.mean()) for last in meter.track(list(loader)[1:], start=1)]
+            break
+    record = meter.log_epoch_stats()
+    assert (record.loss, record.samples) == (1, None)
+
+
+@quiet
+def test_masked_values_are_left_out():
+    masked = np.ma.array([1.0, 500.0], mask=[False, True])
+    record = epoch_of(
+        {"loss": masked, "top1_err": masked, "counts": {"n": masked}}, {"loss": np.ma.masked, "mb_size": 2}
+    )
+    assert (record.loss, record.top1_err, record["n"]) == (1, 1, 1)
+    with pytest.raises(ValueError, match="labels has masked entries"):
+        epoch_of({"preds": np.eye(2), "labels": masked.astype(int)})
+
+
+def test_a_longdouble_is_a_float():
+    two = np.longdouble(2)
+    record = epoch_of(
+        {"loss": two, "lr": two, "weight": two, "counts": {"n": two, "each": np.array([two] * 2)}}
+    )
+    assert (record.loss, record.lr, record["n"], record["each"]) == (2, 2, 2, 4)
+
+
+def test_an_optimizer_is_read_anew_at_each_update():
+    meter, rates = TrainMeter(sinks=()), optimizer({"lr": 0.5}, {"lr": 0.25})
+    for change in ({}, {"lr": 0.125}, {"name": "head"}, {"lr": torch.tensor(2.0)}):
+        rates.param_groups[1] |= change
+        meter.update_stats(lr=rates)
+    rates.add_param_group({"params": [torch.ones(1)], "lr": 3.0})
+    meter.update_stats(lr=rates)
+    wire = meter.log_epoch_stats().to_dict()
+    assert [wire[key] for key in ("lr", "lr/0", "lr/1", "lr/head", "lr/2")] == [0.5, 0.5, 0.125, 2, 3]

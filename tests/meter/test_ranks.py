@@ -182,7 +182,7 @@ def test_synced_iterations_are_weighted_means_at_two_collectives_each(pools, key
     for rank, (records, collectives) in enumerate(pools[4].run(synced_job, keys)):
         # An iteration's mean is index * (0*1 + 1*2 + 2*3 + 3*4) / 10.
         assert [(r.loss, r.samples, r.ranks, r.rank) for r in records] == [(2, 30, 4, rank), (8, 30, 4, rank)]
-        assert records[1]["late"] == 5
+        assert (records[1]["late"], records[1].loss_max) == (5, 15)
         assert collectives == 4
 
 
@@ -236,9 +236,9 @@ def faulty_job(fault, message):
     meter, _ = world(TrainMeter, log_period=1, metrics=TopK(2) if odd and fault == "metrics" else None)
     meter.update_stats(loss=1.0, mb_size=1)
     if odd and fault == "label":
-        with mock.patch.object(arrays, "is_remote", return_value=True):
+        with mock.patch.object(arrays, "is_on_host", return_value=False):
             meter.update_stats(preds=torch.eye(2), labels=torch.tensor([0, 5]))
-            with pytest.warns(MetersWarning, match="out of range.*Every rank will raise"):
+            with pytest.warns(MetersWarning, match="labels holds 5.*Every rank will raise"):
                 meter.log_iter_stats(0, 0)
     with pytest.raises(ValueError, match=message):
         meter.log_epoch_stats(
@@ -252,12 +252,25 @@ def faulty_job(fault, message):
     [
         ("epoch", "disagree on the epoch.*rank 0 has 0, and rank 1 has 1"),
         ("metrics", r"disagree on the metrics.*TopK\(2"),
-        ("label", "rank 1: .*out of range"),
+        ("label", "rank 1: .*labels holds 5"),
         ("extra", "rank 1: extra"),
     ],
 )
 def test_a_fault_on_one_rank_raises_on_all_and_loses_nothing(pools, fault, message):
     assert pools[3].run(faulty_job, fault, message) == [None if fault == "metrics" else 3] * 3
+
+
+def bad_argument_job(argument):
+    meter, _ = world(ValMeter)
+    meter.update_stats(loss=1.0, mb_size=1)
+    with pytest.raises(ValueError, match=f"rank 1: {argument} must be"):
+        meter.log_epoch_stats(**{argument: -1 if dist.get_rank() else 0})
+    return meter.log_epoch_stats().samples
+
+
+@pytest.mark.parametrize("argument", ["step", "cur_epoch"])
+def test_a_bad_argument_on_one_rank_raises_on_all(pools, argument):
+    assert pools[2].run(bad_argument_job, argument) == [2, 2]
 
 
 def dtensor_job():

@@ -185,10 +185,10 @@ def test_a_version_1_state_loads_whole():
         (lambda state: TrainMeter().state_dict(), "from a TrainMeter, and this is a ValMeter"),
         (lambda state: ValMeter(metrics=TopK(3)).state_dict(), r"the metrics \['TopK\(3"),
         (lambda state: ValMeter(name="b").state_dict(), "name 'b'"),
-        (lambda state: state | {"version": 2}, "version 2, which is newer"),
+        (lambda state: state | {"version": 99}, "version 99, which is newer"),
         (lambda state: {"model": 1}, "not what a meter's state_dict"),
         (lambda state: state | {"position": {"step": "many"}}, "damaged: position.step"),
-        (lambda state: state | {"epoch": state["epoch"] | {"kept": []}}, "damaged"),
+        (lambda state: state | {"totals": state["totals"] | {"kept": []}}, "damaged"),
         (lambda state: None, "state must be"),
     ],
 )
@@ -199,3 +199,24 @@ def test_a_wrong_state_is_a_clear_error_that_changes_nothing(clock, make, messag
     with pytest.raises((TypeError, ValueError), match=message):
         meter.load_state_dict(make(before))
     assert meter.state_dict() == before
+
+
+def without_each_field(data, path=()):
+    """Copies of `data` that each lack one field. The mappings that users' keys fill are left whole."""
+    open_ended = {"bests", "series", "latest", "counts", "nonfinite", "peaks", "sections", "user_keys"}
+    for key, value in data.items():
+        if not path or path[-1] not in open_ended:
+            yield {other: each for other, each in data.items() if other != key}
+        if isinstance(value, dict):
+            yield from (data | {key: inner} for inner in without_each_field(value, (*path, key)))
+
+
+@pytest.mark.parametrize("version", ["1", "current"])
+def test_a_state_that_lacks_any_field_is_an_error(version):
+    state, meter = json.loads((DATA / "state_1.json").read_text())["train"], TrainMeter(sinks=())
+    meter.load_state_dict(state)
+    damaged = list(without_each_field(state if version == "1" else meter.state_dict()))
+    assert len(damaged) > 60
+    for each in damaged:
+        with pytest.raises(ValueError, match=r"damaged|has no 'version'"):
+            meter.load_state_dict(each)

@@ -44,7 +44,7 @@ def test_on_cuda_queued_work_is_charged_to_its_section_and_read_at_the_log_point
         def __init__(self, enable_timing):
             assert enable_timing
 
-        def record(self):
+        def record(self, stream):
             self.time = device["time"]
 
         def synchronize(self):
@@ -54,7 +54,9 @@ def test_on_cuda_queued_work_is_charged_to_its_section_and_read_at_the_log_point
             return (end.time - self.time) * 1000
 
     fakes = {"is_initialized": lambda: True, "is_current_stream_capturing": lambda: False, "Event": Event}
-    for name, fake in (fakes | {"max_memory_allocated": int, "max_memory_reserved": int}).items():
+    for name, fake in (
+        fakes | {"current_stream": int, "max_memory_allocated": int, "max_memory_reserved": int}
+    ).items():
         monkeypatch.setattr(torch.cuda, name, fake)
     meter, records = metered(TrainMeter)
     for _ in meter.track(range(10)):

@@ -1,10 +1,12 @@
+from contextlib import nullcontext
 from datetime import timedelta
 
+import numpy as np
 import pytest
 import torch
 
 from meters import TrainMeter, ValMeter
-from meters._meter import totals
+from meters._meter import backlog
 from tests.support import metered
 
 
@@ -159,10 +161,89 @@ def test_work_after_a_break_is_not_training(clock):
 
 
 def test_the_wait_for_queued_work_is_charged_to_the_span_that_queued_it(clock, deferred, monkeypatch):
-    fetch = totals.fetch
-    monkeypatch.setattr(totals, "fetch", lambda tensors: clock.sleep(10) or fetch(tensors))
+    fetch = backlog.fetch
+    monkeypatch.setattr(backlog, "fetch", lambda tensors: clock.sleep(10) or fetch(tensors))
     meter, records = metered(TrainMeter)
     for _ in meter.track(range(20)):
         clock.sleep(0.01)
         meter.update_stats(loss=torch.ones(()))
     assert [r.dt for r in records] == pytest.approx([1.01, 1.01])
+
+
+def test_a_total_equal_to_the_loaders_length_counts_batches(clock):
+    meter, records = metered(TrainMeter, 80, max_epoch=1)
+    for _ in meter.track(range(80), accum_steps=4):
+        clock.sleep(1)
+    assert (records[0]["iter"], records[0].eta.seconds) == ("10/20", 40)
+
+
+@pytest.mark.parametrize("given", [None, 40])
+@pytest.mark.parametrize("real", [20, 50])
+def test_a_loaders_real_length_counts_once_an_epoch_has_shown_it(clock, given, real):
+    class Declares40(list):
+        def __len__(self):
+            return 40
+
+    meter, records = metered(TrainMeter, given, max_epoch=3)
+    for _ in range(3):
+        for _ in meter.track(Declares40(range(real))):
+            clock.sleep(1)
+        meter.log_epoch_stats()
+        meter.load_state_dict(meter.state_dict())
+    later = records[real // 10 :]
+    assert (records[0]["iter"], later[1]["iter"]) == ("10/40", f"10/{real}")
+    assert [r.eta.seconds for r in later] == [3 * real - r.step for r in later]
+
+
+def test_an_epoch_of_several_streams_keeps_its_total():
+    meter, records = metered(TrainMeter, 30)
+    for start in (0, 10, 20):
+        list(meter.track(iter(range(10)), start=start))
+    assert [r["iter"] for r in records] == ["10/30", "20/30", "30/30"]
+
+
+@pytest.mark.parametrize("factor", [3, 1 / 3])
+def test_the_eta_follows_a_change_of_pace_within_ten_log_points(clock, factor):
+    meter, records = metered(TrainMeter, max_epoch=1)
+    noise = np.random.default_rng(0).uniform(0.8, 1.2, 2000)
+    for index in meter.track(range(2000)):
+        clock.sleep(noise[index] * (factor if index >= 1005 else 1))
+    for record in records[110:180]:
+        assert record.eta.seconds == pytest.approx(records[-1].elapsed - record.elapsed, rel=0.05)
+
+
+def test_a_hiccup_now_and_then_counts_at_its_mean(clock):
+    meter, records = metered(TrainMeter, max_epoch=1)
+    for index in meter.track(range(4000)):
+        clock.sleep(101 if index % 200 == 100 else 1)
+    for record in records[100:300]:
+        assert record.eta.seconds == pytest.approx(records[-1].elapsed - record.elapsed, rel=0.06)
+
+
+@pytest.mark.parametrize("style", ["track", "by hand", "the sink pauses"])
+def test_a_slow_sink_counts_as_a_pause_does(clock, style):
+    def slow(record):
+        with meter.paused() if style == "the sink pauses" else nullcontext():
+            clock.sleep(0.5)
+        records.append(record)
+
+    meter, records = TrainMeter(1000, max_epoch=1, sinks=slow), []
+    for index in meter.track(range(200)) if style == "track" else range(200):
+        clock.sleep(0.01)
+        if style != "track":
+            meter.log_iter_stats(0, index)
+    assert [r.dt_net for r in records] == pytest.approx([0.01] * 20)
+    assert records[-1].eta.seconds == pytest.approx(800 * 0.06, rel=0.05)
+
+
+def test_an_epoch_that_ends_inside_a_pause_leaves_no_time_to_the_next(clock):
+    meter, records = metered(TrainMeter)
+    for _ in range(2):
+        for _ in meter.track("a"):
+            clock.sleep(1)
+        with meter.paused():
+            meter.log_epoch_stats()
+        clock.sleep(50)
+        with meter.paused():
+            clock.sleep(50)
+    assert [r.dt for r in records] == [1, 1]

@@ -1,10 +1,12 @@
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
 from torch.utils.data import DataLoader, IterableDataset
 
 from meters import MetersWarning, TrainMeter
+from meters.sinks import JsonLines
 from tests.support import metered
 
 
@@ -104,3 +106,37 @@ def test_a_sink_that_raises_starves_no_other_and_leaves_the_meter_usable():
     meter.update_stats(loss=2.0)
     meter.log_epoch_stats()
     assert [record.loss for record in seen] == [1, 2]
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_one_records_failure_touches_no_other_sink_or_record(tmp_path, monkeypatch, in_file):
+    def fail(*given):
+        if not seen:
+            raise OSError("no room")
+
+    seen = []
+    monkeypatch.setattr(JsonLines, "_write", fail)
+    meter = TrainMeter(log_period=1, sinks=[tmp_path / "log" if in_file else fail, seen.append])
+    for _ in meter.track("ab"):
+        meter.update_stats(loss=1.0)
+        break  # The epoch's end now makes two records, and the first fails.
+    with pytest.raises(OSError, match="no room"):
+        meter.log_epoch_stats()
+    meter.update_stats(loss=2.0)
+    meter.log_epoch_stats()
+    assert [(record.type, record.loss) for record in seen] == [
+        ("train_iter", 1),
+        ("train_epoch", 1),
+        ("train_epoch", 2),
+    ]
+
+
+def test_ctrl_c_while_an_epoch_ends_neither_doubles_nor_merges_it(monkeypatch):
+    meter, records = metered(TrainMeter)
+    monkeypatch.setattr(meter._timer, "reset", mock.Mock(side_effect=[KeyboardInterrupt, None, None]))
+    meter.update_stats(loss=1.0)
+    with pytest.raises(KeyboardInterrupt):
+        meter.log_epoch_stats()
+    meter.update_stats(loss=2.0)
+    meter.log_epoch_stats()
+    assert [(record["epoch"], record.loss) for record in records] == [("1", 1), ("2", 2)]

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 import meters.metrics
 from meters import MetersWarning, ValMeter
-from meters._meter import totals
+from meters._meter import backlog
 from meters.metrics import Binary, FrameMAP, MeanAP, MultiHead, MultiView, TopK
 from tests.meter.test_resume import through_torch
 from tests.support import metered
@@ -178,9 +178,9 @@ def test_an_update_never_waits_for_a_device(name):
 
 @every_metric
 def test_predictions_leave_the_device_as_the_backlog_drains(deferred, monkeypatch, name):
-    on_device, fetch = [], totals.fetch
+    on_device, fetch = [], backlog.fetch
     monkeypatch.setattr(
-        totals, "fetch", lambda tensors: on_device.extend(map(weakref.ref, tensors)) or fetch(tensors)
+        backlog, "fetch", lambda tensors: on_device.extend(map(weakref.ref, tensors)) or fetch(tensors)
     )
     metric, update = cases()[name]
     meter = ValMeter(metrics=metric, log_period=2, sinks=())

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meters import ValMeter
-from meters.metrics import TopK, _ranking
+from meters.metrics import TopK, _classes, _ranking, _top_k
 from tests.support import metered, plain_rank
 
 pytestmark = pytest.mark.usefixtures("either_path")
@@ -36,10 +36,13 @@ def test_errors_equal_a_plain_sort(
     monkeypatch.setattr(_ranking, "_HOST_BLOCK", block)
     monkeypatch.setattr(_ranking, "_DEVICE_BLOCK", block)
     monkeypatch.setattr(_ranking, "_LONG_ROW", long_row)
+    monkeypatch.setattr(_classes, "_SMALL", block // 4)
+    monkeypatch.setattr(_top_k, "_MOST_ROWS_SENT", block // 4)
     random, ranks = np.random.default_rng(seed), []
     meter = ValMeter(metrics=[TopK(1, 2, 5)], sinks=())
     for rows in sizes:
         scores = random.normal(size=(rows, classes)).round(seed % 3)
+        scores += seed % 2 * 2  # Mostly positive scores take another way in bfloat16.
         if dtype.is_floating_point:
             special = random.choice([math.nan, -math.nan, math.inf, -math.inf, -0.0], scores.shape)
             scores = np.where(random.random(scores.shape) < odd, special, scores)
@@ -107,3 +110,33 @@ def test_a_spec_is_frozen_and_checked():
         TopK(1).ks = (2,)
     with pytest.raises(ValueError, match="each k must be at least 1"):
         TopK(0)
+
+
+@pytest.mark.parametrize("soft", [False, True])
+@pytest.mark.parametrize("block", [3, 12, 40, 2**20])
+def test_blocks_of_any_size_cover_every_row_once(monkeypatch, block, soft):
+    monkeypatch.setattr(_ranking, "_HOST_BLOCK", block)
+    monkeypatch.setattr(_ranking, "_DEVICE_BLOCK", block)
+    torch.manual_seed(0)
+    preds, labels = torch.randn(2, 3, 5, 5)[:, :, :-1], torch.randint(5, (2, 3, 4))
+    expected = 100 * (preds.argmax(-1) != labels).double().mean().item()
+    for most_rows in (0, 100):
+        monkeypatch.setattr(_top_k, "_MOST_ROWS_SENT", most_rows)
+        assert errors(preds, torch.eye(5)[labels] if soft else labels)["top1_err"] == pytest.approx(expected)
+        with pytest.raises(ValueError, match="MeanAP" if soft else "5 classes"):
+            errors(preds, torch.ones_like(preds) if soft else labels + 1)
+
+
+def test_a_bfloat16_nan_with_its_sign_set_beats_the_label():
+    preds = torch.tensor([[0x3F80, -0x40], [0x3F80, 0]], dtype=torch.int16).view(torch.bfloat16)
+    assert preds[0, 1].isnan()
+    assert errors(preds, [0, 0]) == {"top1_err": 50}
+
+
+def test_small_batches_that_wait_keep_their_order_among_others():
+    meter, records = metered(ValMeter, log_period=4, window_size=1)
+    wrong = {"preds": torch.eye(2), "labels": torch.tensor([1, 0])}
+    others = [{"top1_err": 10.0}, {"preds": torch.eye(200), "labels": torch.arange(200)}, wrong]
+    for update in meter.track([each for other in others for each in (wrong, wrong, wrong, other)]):
+        meter.update_stats(**update)
+    assert [record.top1_err for record in records] == [10, 0, 100]

@@ -3,12 +3,14 @@ import math
 import socket
 from types import SimpleNamespace
 
+import numpy as np
 import psutil
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 from meters import TrainMeter
-from meters._runtime import cgroup, devices, machine
+from meters._runtime import arrays, cgroup, devices, machine
 
 GIB = 2**30
 V1_MOUNT = "40 36 0:36 {} /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory"
@@ -16,13 +18,17 @@ V2_MOUNT = "46 36 0:42 / /sys/fs/cgroup rw shared:9 - cgroup2 cgroup2 rw"
 
 
 def v1(folder, limit):
-    stat = f"inactive_file 1\ntotal_inactive_file {GIB // 2}\n"
+    stat = f"inactive_file 1\ntotal_inactive_file {GIB // 4}\ntotal_active_file {GIB // 4}\n"
     files = {"limit_in_bytes": limit, "usage_in_bytes": GIB, "stat": stat}
     return {f"sys/fs/cgroup/memory/{folder}memory.{name}": text for name, text in files.items()}
 
 
 def v2(folder, limit):
-    files = {"max": limit, "current": GIB, "stat": f"anon 5\ninactive_file {GIB // 2}\n"}
+    files = {
+        "max": limit,
+        "current": GIB,
+        "stat": f"anon 5\ninactive_file {GIB // 8}\nactive_file {3 * GIB // 8}\n",
+    }
     return {f"sys/fs/cgroup/{folder}memory.{name}": text for name, text in files.items()}
 
 
@@ -60,7 +66,7 @@ def test_ram_is_the_containers_where_that_is_tighter(host, tmp_path, membership,
 def test_ram_is_sampled_at_most_once_a_second(host, monkeypatch):
     for now in (0.0, 0.5, 0.99, 1.0, 1.5):
         monkeypatch.setattr(machine, "monotonic", lambda now=now: now)
-        machine.ram()
+        machine.memory()
     assert len(host) == 2
 
 
@@ -91,3 +97,39 @@ def test_memory_comes_from_a_backend_that_is_initialised(monkeypatch, module, ac
     monkeypatch.setattr(torch, "accelerator", SimpleNamespace(**accelerator), raising=False)
     record = TrainMeter(sinks=()).peek()
     assert (record["gpu_mem"], record["gpu_reserved"]) == expected
+
+
+def test_memory_and_events_are_those_of_the_device_that_was_fed(monkeypatch):
+    streams = []
+    fakes = {
+        "is_initialized": lambda: True,
+        "is_current_stream_capturing": lambda: False,
+        "max_memory_allocated": lambda index=0: index * GIB,
+        "max_memory_reserved": lambda index=0: 2 * index * GIB,
+        "get_device_name": lambda index=0: f"GPU {index}",
+        "current_stream": lambda index=0: f"stream of {index}",
+        "Event": lambda enable_timing: SimpleNamespace(record=streams.append),
+    }
+    for name, fake in fakes.items():
+        monkeypatch.setattr(torch.cuda, name, fake)
+    monkeypatch.setattr(devices, "_in_use", set())
+    meter = TrainMeter(sinks=())
+    with FakeTensorMode():
+        meter.update_stats(loss=torch.ones((), device="cuda:1"))
+    meter.reset()  # A fake tensor has no value to read.
+    record = meter.peek()
+    with meter.section("forward"):
+        assert (record.gpu_mem, record.gpu_reserved, record.env["device"]) == (1, 2, "GPU 1")
+    assert streams == ["stream of 1"] * 2
+
+
+@pytest.mark.parametrize(("device", "expected"), [("cuda", (True, True)), ("mps", (False, False))])
+def test_host_labels_go_to_cuda_from_pinned_memory_and_elsewhere_blocking(monkeypatch, device, expected):
+    pinned, empty = [], torch.empty
+    monkeypatch.setattr(
+        torch, "empty", lambda *a, pin_memory, **k: pinned.append(empty(*a, **k)) or pinned[0]
+    )
+    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, _, non_blocking=False: (tensor, non_blocking))
+    sent, non_blocking = arrays.beside(np.arange(3), SimpleNamespace(device=torch.device(device)))
+    assert (any(sent is each for each in pinned), non_blocking) == expected
+    assert sent.tolist() == [0, 1, 2]

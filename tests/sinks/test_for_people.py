@@ -1,6 +1,8 @@
 """Console and TensorBoard, and a reader that we didn't write."""
 
+import multiprocessing
 import os
+import pickle
 import pty
 import re
 import subprocess
@@ -11,6 +13,7 @@ import nbclient
 import nbformat
 import pytest
 from pycls.core.logging import load_log_data
+from tensorboard.backend.event_processing import plugin_event_accumulator
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils.tensorboard import SummaryWriter
 
@@ -98,6 +101,47 @@ def test_tensorboard_reads_every_number_back(tmp_path, make):
     assert read["val/top1_err"] == read["val/b/min_top1_err"] == [(4, 12.5)]
     assert {"train/eta", "train/gpu_mem", "train/ram_used", "train/dt_data", "val/is_best"} <= set(read)
     board.close()
+
+
+def train_to(board, steps, state=None):
+    meter = TrainMeter(sinks=board)
+    if state:
+        meter.load_state_dict(state)
+    for _ in meter.track(range(steps), start=20 * bool(state)):
+        meter.update_stats(loss=2.0 if state else 1.0)
+    return meter
+
+
+@pytest.mark.parametrize("same_sink", [False, True])
+def test_tensorboard_replaces_the_steps_that_a_resume_does_again(tmp_path, same_sink):
+    board = TensorBoard(tmp_path)
+    train_to(board, 40)
+    train_to(board if same_sink else TensorBoard(tmp_path), 20, train_to((), 20).state_dict())
+    scalars = EventAccumulator(str(tmp_path)).Reload().Scalars("train/loss")
+    assert [(each.step, each.value) for each in scalars] == [(10, 1), (20, 1), (30, 2), (40, 2)]
+    tensors = plugin_event_accumulator.EventAccumulator(str(tmp_path)).Reload().Tensors("train/loss")
+    assert [each.step for each in tensors] == [10, 20, 30, 40]
+
+
+@pytest.mark.parametrize("make", [str, SummaryWriter])
+@pytest.mark.parametrize("how", ["pickled", "forked"])
+def test_a_used_tensorboard_sink_works_in_a_copy(tmp_path, make, how):
+    board = TensorBoard(make(tmp_path))
+    state = train_to(board, 20).state_dict()
+    if how == "pickled":
+        train_to(pickle.loads(pickle.dumps(board)), 10, state)
+    else:
+        child = multiprocessing.get_context("fork").Process(
+            target=train_to, args=(board, 10, state), daemon=True
+        )
+        child.start()
+        child.join(30)
+        assert child.exitcode == 0
+    assert sorted(each.step for each in EventAccumulator(str(tmp_path)).Reload().Scalars("train/loss")) == [
+        10,
+        20,
+        30,
+    ]
 
 
 def test_tensorboard_names_what_it_lacks(tmp_path, monkeypatch):

@@ -1,13 +1,16 @@
+import errno
 import io
 import logging
 import os
 import pickle
 import sys
+from functools import partial
+from pathlib import Path
 
 import pytest
 
-from meters import TrainMeter, ValMeter, parse_record
-from meters.sinks import JsonLines, Logger
+from meters import MetersWarning, TrainMeter, ValMeter, parse_record
+from meters.sinks import JsonLines, Logger, TensorBoard
 from tests.support import Collected, read_lines
 
 RECORD = parse_record({"_type": "train_iter", "step": 1, "é": 1e-6})
@@ -76,3 +79,33 @@ def test_logger_writes_as_pyslowfast_does(caplog, logger, name):
     with caplog.at_level(logging.INFO):
         Logger(logger)(RECORD)
     assert caplog.record_tuples == [(name, logging.INFO, f"json_stats: {LINE}")]
+
+
+@pytest.mark.parametrize("url", ["s3://bucket/x", Path("gs://bucket/x")])
+def test_a_url_is_refused_and_makes_no_folder(tmp_path, monkeypatch, url):
+    monkeypatch.chdir(tmp_path)
+    for make in (lambda: TrainMeter(sinks=url), lambda: JsonLines(url), lambda: TensorBoard(Path(url))):
+        with pytest.raises(ValueError, match="only to a file system"):
+            make()
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("written", [0, 9])
+def test_a_stale_handle_is_opened_again_and_loses_no_record(tmp_path, monkeypatch, written):
+    sink, write, fstat = JsonLines(tmp_path / "log"), os.write, os.fstat
+    stale, room = sink._file._fd, [written] * bool(written)
+
+    def unless_stale(function, fd, *data):
+        if fd != stale:
+            return function(fd, *data)
+        if data and room:
+            return write(fd, data[0][: room.pop()])
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    monkeypatch.setattr(os, "write", partial(unless_stale, write))
+    monkeypatch.setattr(os, "fstat", partial(unless_stale, fstat))
+    with pytest.warns(MetersWarning, match="Stale"):
+        sink(RECORD)
+    sink(RECORD)
+    torn = [LINE[:written]] * bool(written)
+    assert (tmp_path / "log").read_text(encoding="utf-8").splitlines() == [*torn, LINE, LINE]

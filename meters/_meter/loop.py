@@ -1,0 +1,192 @@
+"""Where in the run a meter is. `track`, the manual calls and the callbacks move it by the same events."""
+
+from enum import Enum, auto
+
+from meters._errors import warn
+from meters._meter import checkpoint
+from meters._meter.settings import Settings
+from meters._meter.timing import Timer
+
+
+class Phase(Enum):
+    IDLE = auto()  # No epoch is under way, and the clock is off.
+    RESUMED = auto()  # Likewise, but a checkpoint has just been loaded.
+    UNMARKED = auto()  # In an iteration whose start is unknown, so its time doesn't count.
+    BETWEEN = auto()  # An iteration has ended. Unless a batch is asked for, the next one began with that.
+    LOADING = auto()  # A batch has been asked for.
+    WORKING = auto()  # It has arrived.
+    EXHAUSTED = auto()  # The batches have run out, so an update now belongs to no iteration.
+
+
+# Looking a member up on its class costs more than an event does.
+IDLE, RESUMED, UNMARKED, BETWEEN, LOADING, WORKING, EXHAUSTED = Phase
+CLOCK_OFF = (IDLE, RESUMED)
+
+
+class Loop:
+    def __init__(self, settings: Settings, timer: Timer) -> None:
+        self._settings, self._timer = settings, timer
+        self.phase = IDLE
+        self.step = 0  # Iterations ended over the run.
+        self.epoch = 0  # The last one given.
+        self.default_epoch = 0  # What `cur_epoch=None` means: `epoch`, or the next one once that has ended.
+        self.first_epoch: int | None = None  # Of the iterations since the last reset.
+        self.iterations = 0  # Ended in this epoch, by the trainer's count.
+        self.open: int | None = None  # The iteration that has had a tracked batch, and hasn't ended.
+        self.fed_at: int | None = None  # The step at the last update.
+        self.due = False  # A log point was reached, and has no record yet.
+        self._batches: int | None = None  # In an epoch, as the loader declares.
+        self._accum_steps = 1
+        self._real_iters: tuple[int, int] | None = None  # A total that proved wrong, and the right one.
+        self.epoch_iters = settings.epoch_iters  # What follows from those three.
+
+    def enter_epoch(self, epoch: int) -> None:
+        if self.first_epoch is None:
+            self.first_epoch = epoch
+        elif epoch != self.epoch and self.phase in (BETWEEN, EXHAUSTED):
+            self.phase = UNMARKED  # Or this iteration would take in the time between two epochs.
+        if epoch != self.epoch:
+            self.iterations = 0
+        self.epoch = self.default_epoch = epoch
+
+    def batches_began(self, epoch: int, batches: int | None, start: int, accum_steps: int) -> None:
+        self.enter_epoch(epoch)
+        self._batches, self._accum_steps, self.iterations = batches, accum_steps, start // accum_steps
+        if self._real_iters and self.iterations >= self._real_iters[1]:
+            self._real_iters = None  # That loop was only a part of the epoch.
+        self._settle_total()
+
+    def batch_asked(self, continues: bool = False) -> None:
+        """Time counts from here, unless the iteration has had a batch already, or the loop `continues`."""
+        phase = self.phase
+        if phase in CLOCK_OFF:
+            self._timer.begin_epoch()
+        self._timer.start(continues or phase is WORKING or (phase is LOADING and self.is_fed))
+        self.phase = LOADING
+
+    def batch_arrived(self, iteration: int | None = None) -> None:
+        """An `iteration` that is named here is open: the end of the epoch ends it too."""
+        if self.phase is LOADING:
+            self.phase = WORKING
+        elif self.phase in CLOCK_OFF:
+            self._begin_unmarked()
+        self._timer.data_arrived()
+        if iteration is not None:
+            self.open = iteration
+
+    def updated(self) -> None:
+        self.fed_at = self.step
+        if self.phase in CLOCK_OFF:
+            self._begin_unmarked()
+
+    def work_stopped(self) -> None:
+        self._timer.stop()
+
+    def iteration_ended(self, index: int) -> None:
+        if self.phase in CLOCK_OFF:
+            self._begin_unmarked()
+        self._timer.end_iteration(self.phase is not UNMARKED)
+        self.phase = BETWEEN
+        # No call from here on, so Ctrl-C can't count a step without its log point.
+        self.open = None
+        self.iterations = index + 1
+        self.due = self.iterations % self._settings.log_period == 0
+        self.step += 1
+
+    def settle_open_iteration(
+        self, epoch: int | None = None, start: int = 0, accum_steps: int = 1
+    ) -> int | None:
+        """The open iteration, if it is to be ended before the epoch is, or a loop begins at `start`."""
+        first, inside = divmod(start, accum_steps)
+        if self.open is None or (epoch == self.epoch and first > self.open):
+            return self.open
+        if epoch == self.epoch and first == self.open and (inside or self.fed_at is None):
+            return None  # The loop goes on with it.
+        if not self.is_fed and self.fed_at is not None:
+            # A loop that feeds the meter, and broke before it did, has done no work in this iteration.
+            self.open = None
+            self._timer.drop_iteration()
+        return self.open
+
+    def warn_if_repeating(self, epoch: int, first: int) -> None:
+        if self.phase is RESUMED and epoch == self.epoch and first < self.iterations:
+            warn(
+                f"the loaded state is {self.iterations} iterations into this epoch, but track begins at "
+                f"{first}, so samples may count twice; pass start=, or call reset() to run the epoch again"
+            )
+
+    def logged(self) -> None:
+        self.due = False
+
+    def batches_ran_out(self, done: int) -> None:
+        self.phase, declared = EXHAUSTED, self._declared_iters()
+        self._timer.drop_iteration()
+        if declared is not None and self.iterations:
+            self._real_iters = None if done == self._batches else (declared, self.iterations)
+        self._settle_total()
+
+    def batches_left(self) -> None:
+        """After a `break`, what follows the loop is not part of the iteration that it left open."""
+        if self.open is not None:
+            self._timer.stop()
+            self.phase = BETWEEN if self.phase in (LOADING, WORKING) else self.phase
+
+    def epoch_ended(self, epoch: int) -> None:
+        self.epoch, self.default_epoch = epoch, epoch + 1
+
+    def reset(self) -> None:
+        self.phase, self.first_epoch, self.open, self.iterations, self.due = IDLE, None, None, 0, False
+        if self.is_fed:
+            self.fed_at = self.step - 1
+
+    @property
+    def is_fed(self) -> bool:
+        """Whether there has been an update since the last iteration ended."""
+        return self.fed_at == self.step
+
+    def remaining(self, epoch: int, *, ended: bool) -> tuple[int, int] | None:
+        """The iterations and the epochs to come, if that is known. For a val meter, those of this pass."""
+        epoch_iters, max_epoch = self.epoch_iters, self._settings.max_epoch
+        if self._settings.mode != "train":
+            max_epoch = epoch + 1
+        if epoch_iters is None or max_epoch is None:
+            return None
+        epochs = max(max_epoch - epoch - 1, 0)
+        return (0 if ended else max(epoch_iters - self.iterations, 0)) + epochs * epoch_iters, epochs
+
+    def dump(self) -> checkpoint.Position:
+        return checkpoint.Position(
+            step=self.step,
+            epoch=self.epoch,
+            default_epoch=self.default_epoch,
+            first_epoch=self.first_epoch,
+            iterations=self.iterations,
+            open=self.open,
+            fed_at=self.fed_at,
+            due=self.due,
+            batches=self._batches,
+            accum_steps=self._accum_steps,
+            real_iters=self._real_iters,
+        )
+
+    def load(self, stored: checkpoint.Position) -> None:
+        self.phase, self.step, self.fed_at, self.due = RESUMED, stored.step, stored.fed_at, stored.due
+        self.epoch, self.default_epoch = stored.epoch, stored.default_epoch
+        self.first_epoch, self.iterations, self.open = stored.first_epoch, stored.iterations, stored.open
+        self._batches, self._accum_steps = stored.batches, stored.accum_steps
+        self._real_iters = stored.real_iters
+        self._settle_total()
+
+    def _begin_unmarked(self) -> None:
+        self._timer.begin_epoch()
+        self.phase = UNMARKED
+
+    def _settle_total(self) -> None:
+        declared, real = self._declared_iters(), self._real_iters
+        self.epoch_iters = real[1] if real and real[0] == declared else declared
+
+    def _declared_iters(self) -> int | None:
+        # A total that equals the loader's length counts batches, not iterations.
+        if self._batches is None or self._settings.epoch_iters not in (None, self._batches):
+            return self._settings.epoch_iters
+        return -(self._batches // -self._accum_steps)

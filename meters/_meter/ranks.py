@@ -1,0 +1,104 @@
+"""The ranks that a meter reduces over, and the one that writes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from statistics import median
+from typing import Any
+
+from meters._errors import WarnOnce
+from meters._meter.record import Report
+from meters._meter.series import Series
+from meters._meter.totals import Sums, added
+from meters._runtime import ranks
+
+
+class Group:
+    def __init__(self, process_group: Any, write_rank: int | None, once: WarnOnce) -> None:
+        self._group, self._write_rank, self._once = process_group, write_rank, once
+        self.communicates = process_group is not None
+        self.rank = ranks.place(process_group)[0]
+        self._located_in: int | None = None
+
+    @property
+    def writes(self) -> bool:
+        return self._write_rank is None or self._write_rank == self.rank
+
+    @property
+    def is_located(self) -> bool:
+        return self._located_in == ranks.forks
+
+    def locate(self) -> None:
+        """Look again before a process's first record: the meter may be older than `init_process_group`."""
+        self._located_in = ranks.forks
+        if self.communicates:
+            return
+        rank, size = ranks.place()
+        if size > 1:
+            self.rank = rank
+            self._once.warn(
+                f"this meter has no process_group, so its numbers are those of rank {rank} alone, of {size}; "
+                "pass process_group=dist.group.WORLD to cover every rank"
+            )
+
+    def reduce(
+        self, report: Report, fault: str | None, terms: dict[str, Any], note: Any = None
+    ) -> tuple[Report, Sequence[Any]]:
+        """The ranks' merged report and their notes, if none has a fault and all agree on `terms`."""
+        if not self.communicates:
+            if fault:
+                raise ValueError(fault)
+            return report, [note]
+        reports, faults, all_terms, notes = zip(
+            *ranks.gather((report, fault, terms, note), self._group), strict=True
+        )
+        if any(faults):
+            raise ValueError("; ".join(f"rank {rank}: {each}" for rank, each in enumerate(faults) if each))
+        for term, first in all_terms[0].items():
+            for rank, others in enumerate(all_terms):
+                if others.get(term) != first:
+                    raise ValueError(
+                        f"the ranks disagree on {term}: "
+                        f"rank 0 has {first}, and rank {rank} has {others.get(term)}"
+                    )
+        return merged(report, reports), notes
+
+
+def merged(own: Report, reports: Sequence[Report]) -> Report:
+    """The report of one process that had every rank's data. The clock and the RAM stay this rank's."""
+    step = max(report.step for report in reports)
+    # The latest values are those of the rank that got furthest, and of the lowest among equals.
+    latest: dict[str, float] = {}
+    for report in sorted(reports, key=lambda report: -report.step):
+        latest |= {key: value for key, value in report.latest.items() if key not in latest}
+    series: dict[str, list[tuple[Series, int]]] = {}
+    for report in reports:
+        for key, part in report.series.items():
+            series.setdefault(key, []).append((part, step - report.step))
+    return replace(
+        own,
+        step=step,
+        eta=max((report.eta for report in reports if report.eta is not None), default=None),
+        series={key: Series.merged(key, parts) for key, parts in series.items()},
+        latest=latest,
+        sums=sum((report.sums for report in reports), Sums()),
+        iterations=sum(report.iterations for report in reports),
+        seconds=reduce(added, (report.seconds for report in reports)),
+        duration=max(report.duration for report in reports),
+        gpu=(max(report.gpu[0] for report in reports), max(report.gpu[1] for report in reports)),
+        is_fed=any(report.is_fed for report in reports),
+        kept=[
+            [chunk for chunks in each for chunk in chunks]
+            for each in zip(*(report.kept for report in reports), strict=True)
+        ],
+        ranks=len(reports),
+        merged_rates=reduce(added, (report.rates() for report in reports)),
+        slowest=_slowest(reports),
+    )
+
+
+def _slowest(reports: Sequence[Report]) -> tuple[int, float]:
+    busy = [report.seconds["dt"] for report in reports]
+    slowest = busy.index(max(busy))
+    others = [busy[rank] for rank, report in enumerate(reports) if rank != slowest and report.iterations]
+    return slowest, busy[slowest] - median(others) if others else 0.0

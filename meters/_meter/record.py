@@ -1,0 +1,125 @@
+"""From a report to a record. These functions read nothing else, and change nothing."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from meters._meter.series import Series, finite
+from meters._meter.settings import Settings
+from meters._meter.totals import Sums, check_same_width, joined
+from meters._meter.update import Chunk
+from meters._runtime.machine import Memory
+from meters.metrics._base import KeptMetric
+from meters.schemas._base import Wire
+from meters.schemas._fields import FORMAT_VERSION, write_eta, write_memory, write_progress
+
+
+@dataclass(slots=True)
+class Report:
+    """What one rank knows of a span or an epoch; or several ranks, merged."""
+
+    epoch: int
+    step: int
+    timestamp: float
+    elapsed: float
+    eta: float | None
+    series: dict[str, Series]
+    latest: dict[str, float]
+    sums: Sums
+    iterations: int
+    seconds: dict[str, float]  # The totals behind `dt`, `dt_data` and the sections.
+    duration: float
+    gpu: tuple[float, float]
+    memory: Memory
+    is_fed: bool
+    kept: Sequence[list[Chunk]] = ()  # For each metric. Epochs only.
+    # Where ranks are merged:
+    ranks: int = 1
+    merged_rates: dict[str, float] | None = None
+    slowest: tuple[int, float] | None = None
+
+    def with_kept(self, kept: Sequence[list[Chunk]]) -> "Report":
+        return replace(self, kept=kept)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.is_fed and not self.iterations
+
+    def rates(self) -> dict[str, float]:
+        if self.merged_rates is not None:
+            return self.merged_rates
+        busy = self.seconds["dt"]
+        return {key: count / busy for key, count in self.sums.counts.items()} if busy > 0 else {}
+
+
+def iteration_record(settings: Settings, report: Report, rank: int, iteration: str) -> Wire:
+    wire = _place_and_times(settings, report, iteration)
+    for key, series in report.series.items():
+        wire[key] = series.median(report.step)
+    _add_sums_and_memory(wire, settings, report, rank)
+    return wire
+
+
+def epoch_record(settings: Settings, report: Report, rank: int, extras: Sequence[dict[str, float]]) -> Wire:
+    """`extras` has what each rank gave to `log_epoch_stats`."""
+    wire = _place_and_times(settings, report, None)
+    wire |= {key: series.mean() for key, series in report.series.items()}
+    for metric, chunks in zip(settings.metrics, report.kept, strict=True):
+        if isinstance(metric, KeptMetric) and chunks:
+            check_same_width(metric, chunks)
+            wire |= metric.compute(*joined(chunks))
+    if any(metric.for_ava_scripts for metric in settings.metrics):
+        wire["cur_epoch"], wire["mode"] = str(report.epoch + 1), settings.mode
+    nonfinite = {}
+    for key in dict.fromkeys(key for extra in extras for key in extra):
+        numbers = [extra[key] for extra in extras if key in extra]
+        good = [number for number in numbers if math.isfinite(number)]
+        wire[key] = None if not good else good[0] if len(set(good)) == 1 else finite(fmean(good))
+        if len(good) < len(numbers):
+            nonfinite[key] = len(numbers) - len(good)
+    if report.is_empty:
+        wire["samples"] = 0
+    _add_sums_and_memory(wire, settings, report, rank)
+    wire["nonfinite"] |= nonfinite
+    wire["duration"] = report.duration
+    if report.slowest is not None:
+        wire["slowest_rank"], wire["slowest_lag"] = report.slowest
+    return wire
+
+
+def _place_and_times(settings: Settings, report: Report, iteration: str | None) -> Wire:
+    wire: Wire = {"_type": f"{settings.mode}_{'iter' if iteration else 'epoch'}", "_v": FORMAT_VERSION}
+    if settings.name is not None:
+        wire["name"] = settings.name
+    wire["epoch"] = write_progress(report.epoch + 1, settings.max_epoch)
+    if iteration:
+        wire["iter"] = iteration
+    wire["step"], wire["timestamp"], wire["elapsed"] = report.step, report.timestamp, report.elapsed
+
+    iterations, seconds, eta = report.iterations or 1, report.seconds, report.eta
+    wire["time_diff"] = seconds["dt"] / iterations
+    for key, total in seconds.items():
+        wire[key] = total / iterations
+    wire["eta"] = None if eta is None else write_eta(eta)
+    return wire
+
+
+def _add_sums_and_memory(wire: Wire, settings: Settings, report: Report, rank: int) -> None:
+    """`setdefault` marks the keys that give way to a user's own."""
+    sums, rates = report.sums, report.rates()
+    if "loss" in report.series and settings.mode == "train":
+        wire.setdefault("loss_max", sums.peaks.get("loss"))
+    for key, value in report.latest.items():
+        wire[key] = finite(value)
+    if "grad_norm" in report.latest:
+        wire["grad_norm_max"] = sums.peaks.get("grad_norm")
+    for key, count in sums.counts.items():
+        wire[key] = count if type(count) is int and abs(count) < 2**63 else finite(count)
+        wire[f"{key}_per_sec"] = finite(rates.get(key, math.nan))
+    wire["gpu_mem"], wire["gpu_reserved"], wire["RAM"] = write_memory(report.gpu, report.memory.ram)
+    wire.setdefault("ram_process", report.memory.process)
+    wire["ranks"] = report.ranks
+    if settings.write_rank is None:
+        wire["rank"] = rank
+    wire["nonfinite"] = sums.nonfinite.copy()
