@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DEMO_READY := .venv/.demo-ready
 READY := .venv/.ready
 
 .PHONY: demo test bench format schemas
 
-demo: $(READY)
+demo: $(DEMO_READY)
 	rm -f runs/demo/stats.jsonl
 	$(BIN)/python docs/examples/digits.py
 	$(BIN)/meters validate runs/demo/stats.jsonl
@@ -29,8 +30,12 @@ format: $(READY)
 schemas: $(READY)
 	$(BIN)/python -m tests.generated
 
-$(READY): pyproject.toml requirements-dev.txt
+$(DEMO_READY): pyproject.toml requirements-demo.txt
 	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --no-compile -r requirements-demo.txt
+	touch $@
+
+$(READY): $(DEMO_READY) requirements-dev.txt
 	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
 	@# Only its log reader is used, in a test, so none of its training dependencies.
 	$(BIN)/python -m pip install --quiet --no-deps pycls==0.1.1

@@ -37,8 +37,8 @@ def main(log: Path) -> None:
     optimizer = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=EPOCHS * len(train_loader))
 
-    train = TrainMeter(len(train_loader), max_epoch=EPOCHS, sinks=[log, Console()])
-    val = ValMeter(len(val_loader), max_epoch=EPOCHS, sinks=[log, Console()])
+    train = TrainMeter(max_epoch=EPOCHS, sinks=[log, Console()])
+    val = ValMeter(max_epoch=EPOCHS, sinks=[log, Console()])
 
     for epoch in range(EPOCHS):
         model.train()
