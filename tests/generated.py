@@ -65,7 +65,7 @@ def describe(name, thing):
         bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
         yield f"{name}{inspect.Signature(bare)}"
     # What a meter calls on a metric is no concern of users.
-    if inspect.isclass(thing) and not name.startswith("meters.metrics"):
+    if inspect.isclass(thing) and (not name.startswith("meters.metrics") or name.endswith(".Metric")):
         for member, value in inspect.getmembers(thing):
             function = value.fget if isinstance(value, property) else value
             if not member.startswith("_") and str(getattr(function, "__module__", "")).startswith("meters."):

@@ -3,7 +3,8 @@
     PYTHONPATH=<a checkout> python tests/sequences.py FIRST_SEED LAST_SEED > results.json
 
 A sequence runs on a fake clock, so times compare too. It avoids the inputs whose results have been corrected
-since the first release: loaders of a wrong length, and a short last batch of unknown size.
+since the first release: loaders of a wrong length, a short last batch of unknown size, and the loss of an
+ignored label.
 """
 
 import json
@@ -123,6 +124,8 @@ class Sequence:
             given |= self.scores(size)
             if self.metric == "top-k" and "loss" in given:
                 given.setdefault("weight", size)
+                if getattr(given["loss"], "shape", None) == (size,):
+                    given["labels"].clamp_(min=0)
         self.tried(self.meter.update_stats, **given)
 
     def body(self, size=None):

@@ -85,8 +85,9 @@ def launches(**update):
     class Counting(TorchDispatchMode):
         def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
             result = operation(*args, **kwargs or {})
-            if not operation.is_view:
-                sizes.append(max(tensor.numel() for tensor in tree_leaves(result)))
+            made = [each.numel() for each in tree_leaves(result) if hasattr(each, "numel")]
+            if made and not operation.is_view:
+                sizes.append(max(made))
             return result
 
     meter = TrainMeter(sinks=())

@@ -1,7 +1,7 @@
 """The best values of any epoch so far."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from meters._errors import WarnOnce
 from meters._meter.settings import Settings
@@ -9,30 +9,33 @@ from meters._meter.settings import Settings
 _GIVEN_ERRORS = ("min_top1_err", "min_top5_err")  # A trainer can feed these without any metric.
 
 
+class History(NamedTuple):
+    values: dict[str, float | None]  # None where a key was fed, but has had no best.
+    since_best: int
+
+
 class Bests:
     def __init__(self, settings: Settings, once: WarnOnce) -> None:
-        metrics, self._chosen, self._once = settings.metrics, settings.best, once
+        self._metrics, self._chosen, self._once = settings.metrics, settings.best, once
         self._is_kept = settings.mode != "train"
-        self._mains = [*(metric.bests[0] for metric in metrics), *_GIVEN_ERRORS]
-        self._always = [*(name for metric in metrics for name in metric.bests), *_GIVEN_ERRORS]
-        self.names = [*self._always, self._chosen or "min_loss"] if self._is_kept else []
-        self.values: dict[str, float | None] = {}  # None where a key was fed, but has had no best.
+        self.names = [*self._always_kept(), self._chosen or "min_loss"] if self._is_kept else []
+        self.history = History({}, 0)
 
-    def judge(
-        self, wire: dict[str, Any], earlier: Iterable[dict[str, float | None]]
-    ) -> dict[str, float | None]:
-        """Write the bests and `is_best` into an epoch record, and return the new bests."""
-        values: dict[str, float | None] = {}
+    def judge(self, wire: dict[str, Any], earlier: Sequence[History]) -> History:
+        """Write the bests into an epoch record, given each rank's history. Returns the new history."""
         if not self._is_kept:
-            return values
+            return self.history
+        values: dict[str, float | None] = {}
         for each in earlier:
-            for name, value in each.items():
+            for name, value in each.values.items():
                 if name not in values or _is_better(name, value, values[name]):
                     values[name] = value
-        fed = (name for name in self._mains if name in values or name[4:] in wire)
-        followed = self._chosen or next(fed, "min_loss")
+        mains = [*(metric.bests[0] for metric in self._metrics if metric.bests), *_GIVEN_ERRORS]
+        followed = self._chosen or next(
+            (name for name in mains if name in values or name[4:] in wire), "min_loss"
+        )
         is_best = False
-        for name in dict.fromkeys([*self._always, followed]):
+        for name in dict.fromkeys([*self._always_kept(), followed]):
             key = name[4:]
             if key in wire:
                 better = key not in wire["nonfinite"] and _is_better(name, wire[key], values.get(name))
@@ -40,17 +43,23 @@ class Bests:
                 is_best |= better and name == followed
             if name in values:
                 wire[name] = values[name]
+        since_best = 0 if is_best else max(each.since_best for each in earlier) + 1
         wire["is_best"] = is_best
-        return values
+        wire.setdefault("best_by", followed)
+        wire.setdefault("since_best", since_best)
+        return History(values, since_best)
 
-    def keep(self, values: dict[str, float | None]) -> None:
-        self.values = values
+    def keep(self, history: History) -> None:
+        self.history = history
 
     def warnings(self, wire: dict[str, Any]) -> list[str]:
         best = self._chosen
         if best and best[4:] not in wire and self._once.is_new("best"):
             return [f"best is {best!r}, but the epoch has no {best[4:]!r}, so is_best is false"]
         return []
+
+    def _always_kept(self) -> list[str]:
+        return [*(name for metric in self._metrics for name in metric.bests), *_GIVEN_ERRORS]
 
 
 def _is_better(name: str, value: object, best: float | None) -> bool:

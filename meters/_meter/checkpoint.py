@@ -85,6 +85,7 @@ class Sums(_Stored):
     counts: dict[str, int | float]
     nonfinite: dict[str, int]
     peaks: dict[str, float]
+    metrics: list[tuple[NonNegativeInt, dict[str, Column]]]  # Each with the metric's index.
 
 
 class Totals(_Stored):
@@ -120,9 +121,10 @@ class State(_Stored):
     ranks: NonNegativeInt
     position: Position
     bests: dict[str, int | float | None]
+    since_best: NonNegativeInt
     elapsed: float
     pace: Pace
-    loss_is_per_sample: bool
+    per_sample: list[str]
     # The epoch so far, which belongs to the rank that saved it.
     totals: Totals
     timer: Timer
@@ -160,6 +162,11 @@ def _parsed(data: dict[str, Any], version: int) -> State:
         state = State.model_validate(data)
         for _, columns in zip(state.metrics, state.totals.kept, strict=True):
             for column in columns:
+                column.array()
+        for index, sums in (*state.totals.span.metrics, *state.totals.past.metrics):
+            if index >= len(state.metrics):
+                raise ValueError(f"it has sums for metric {index}, of {len(state.metrics)}")
+            for column in sums.values():
                 column.array()
     except ValidationError as error:
         first = error.errors()[0]

@@ -1,22 +1,30 @@
 """The arguments of `update_stats`, checked and made into an update. Reading one changes nothing."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from meters._errors import whole_number
+import numpy as np
+
+from meters._errors import WarnOnce, whole_number
+from meters._meter import label_loss
 from meters._meter.keys import Keys
 from meters._meter.padding import LoaderInfo
-from meters._meter.update import Update
-from meters._meter.values import Value, flatten, is_per_sample, learning_rates
-from meters._runtime.arrays import as_array, host_number, host_numbers
-from meters.metrics._base import Batch, Metric, Padding
+from meters._meter.update import Notes, Update
+from meters._meter.values import Value, as_value, flatten, in_range, is_per_sample, learning_rates
+from meters._runtime.arrays import as_array, host_number, host_numbers, host_or_pending, is_tensor
+from meters.metrics._base import Batch, Padding, Spec
+
+_LABEL_CHECKS = 32  # A single loss has its labels looked at in this many updates, and then in one of so many.
 
 
 class Inputs:
-    def __init__(self, metrics: Sequence[Metric], keys: Keys, loader: LoaderInfo) -> None:
-        self._metrics, self._keys, self._loader = metrics, keys, loader
-        # A loss of shape (1,) is a single value, unless it is a last batch of one among per-sample losses.
-        self.loss_is_per_sample = False
+    def __init__(self, metrics: Sequence[Spec], keys: Keys, loader: LoaderInfo, once: WarnOnce) -> None:
+        self._metrics, self._keys, self._loader, self._once = metrics, keys, loader, once
+        self._ignored = {metric.ignore_index for metric in metrics if metric.ignore_index is not None}
+        # Shape (1,) is a single value, unless it is a last batch of one where the argument was per sample.
+        self.per_sample: set[str] = set()
+        self._single_losses = 0
         self._rate_keys: list[tuple[object, str]] = []  # The name and the key of each parameter group.
 
     def read(
@@ -67,20 +75,23 @@ class Inputs:
         if grad_norm is not None:
             update.latest["grad_norm"] = update.take_one("grad_norm", grad_norm)
 
+        if weight is not None:
+            weight = self._read_weight(update, weight, size)
+            needs_check = needs_check or type(weight) is not int or weight < 0
+        elif labels is not None and loss is not None and not is_per_sample(means["loss"]):
+            self._watch_labels(update, labels)
+
         if update.has_samples:
-            size = _agreed_size(update, mb_size, labels)
+            size = self._agreed_size(update, mb_size, labels, weight)
         padding, share, valid_fraction = None, 1.0, 1.0
         if valid is not None or self._loader.in_last_batch:
             padding = self._padding(update, valid, size, scored=preds is not None)
             share = self._loader.share(padding)
             if padding is not None:
-                size, valid_fraction = _drop_padding(update, padding, size, weighed=weight is not None)
+                size, weight, valid_fraction = _drop_padding(update, padding, size, weight)
         if size is not None:
             update.counts["samples"] = share = size
-        if weight is not None:
-            share = update.take_one("weight", weight)
-            needs_check = needs_check or type(share) is not int or share < 0
-        update.weigh(share, valid_fraction)
+        update.weigh(share if weight is None else weight, valid_fraction)
 
         if preds is not None:
             update.measure(self._metrics, Batch(preds, labels, ids, padding))
@@ -88,39 +99,128 @@ class Inputs:
             raise ValueError("ids was given without preds")
         if needs_check:
             update.check()
-        if preds is not None and not update.on_device:
-            update.digest(self._metrics)
+        if (preds is not None or update.has_samples or update.loss_parts) and not update.on_device:
+            self.finish(update)
         return update
 
-    def accept(self, update: Update) -> None:
+    def finish(self, update: Update) -> None:
+        """The last steps, which need all of the update on the host."""
+        if update.has_samples and is_per_sample(weights := update.weight):
+            weights = np.ma.filled(weights, 0).astype(np.float64)
+            update.weigh(float(weights.sum()), update.valid_fraction)
+            for key in update.means:
+                update.weigh_samples(key, weights)
+        if update.loss_parts:
+            self._finish_loss(update, *update.loss_parts)
+        if update.measured:
+            update.digest(self._metrics)
+
+    def accept(self, notes: Notes) -> None:
         """Remember what later updates need to know of one that the meter has taken."""
-        if update.has_samples and getattr(update.means.get("loss"), "shape", None):
-            self.loss_is_per_sample = True
-        for piece in update.noted().pieces:
+        self.per_sample |= notes.per_sample
+        for piece in notes.pieces:
             self._loader.note_piece(*piece)
-        if keys := update.noted().keys:
-            self._keys.accept(keys)
+        if notes.keys:
+            self._keys.accept(notes.keys)
 
     def read_epoch_values(self, extra: Any) -> dict[str, float]:
-        """The `extra` of `log_epoch_stats`."""
-        update, new_keys = Update(0), dict[str, str]()
-        for key, value in flatten("extra", {} if extra is None else extra):
-            self._keys.claim("log_epoch_stats(extra=)", key, new_keys)
-            update.means[key] = float(update.take_one(f"extra[{key!r}]", value))
-        update.check()
-        return update.means
+        """The `extra` of `log_epoch_stats`. This waits for a device."""
+        values, claims = {}, dict[str, str]()
+        for key, given in flatten("extra", {} if extra is None else extra):
+            value = as_value(f"extra[{key!r}]", given)
+            value = value.tolist() if hasattr(value, "tolist") else value
+            named = (
+                {f"{key}/{i}": each for i, each in enumerate(value)} if type(value) is list else {key: value}
+            )
+            for name, number in named.items():
+                self._keys.claim("log_epoch_stats(extra=)", name, claims)
+                values[name] = in_range(name, math.nan if number is None else float(number))
+        return values
 
-    def load(self, loss_is_per_sample: bool) -> None:
-        self.loss_is_per_sample = loss_is_per_sample
+    def load(self, per_sample: Sequence[str]) -> None:
+        self.per_sample = set(per_sample)
 
     def _read_loss(self, update: Update, loss: Any, size: int | None, labels: Any) -> Value:
-        if type(loss) is bool:
-            raise TypeError(f"loss must be a number, an array or a tensor, not {loss}")
         if (number := host_number(loss)) is not None:
             return number
-        if size in (None, 1) and (self.loss_is_per_sample or self._loader.is_padding_alone):
-            return update.take("loss", loss, one_is_a_sample=labels is None or _length(labels) == 1)
-        return update.take("loss", loss)
+        if type(loss) is bool:
+            raise TypeError(f"loss must be a number, an array or a tensor, not {loss}")
+        if getattr(loss, "ndim", None) == 0:
+            return update.take("loss", loss)
+        shape = tuple(np.shape(loss) if hasattr(loss, "shape") else as_array("loss", loss).shape)
+        own = label_loss.integer_labels(labels) if labels is not None and self._ignored else None
+        if len(shape) > 1 and math.prod(shape) != shape[0] and _has_shape(labels, shape):
+            loss = host_or_pending(as_array("loss", loss))
+            means, *numbers = label_loss.by_sample(
+                loss, own if own is None else own.reshape(shape), self._ignored
+            )
+            update.attach_to_loss(*numbers)
+            return update.take("loss", means, one_is_a_sample=True)
+        is_sample = size in (None, 1) and ("loss" in self.per_sample or self._loader.is_padding_alone)
+        value = update.take(
+            "loss", loss, one_is_a_sample=is_sample and (labels is None or _length(labels) == 1)
+        )
+        if (
+            is_per_sample(value)
+            and own is not None
+            and own.shape[:1] == (math.prod(own.shape),) == value.shape
+        ):
+            update.attach_to_loss(own.reshape(-1))
+        return value
+
+    def _watch_labels(self, update: Update, labels: Any) -> None:
+        """A mean over some labels that is weighed by all of them makes the epoch's loss inexact."""
+        self._single_losses += 1
+        is_due = self._single_losses <= _LABEL_CHECKS or not self._single_losses % _LABEL_CHECKS
+        if is_due and self._ignored and (own := label_loss.integer_labels(labels)) is not None:
+            update.attach_to_loss(label_loss.some_of(own))
+
+    def _finish_loss(self, update: Update, counts: Any, bad: Any = None) -> None:
+        if bad is None:  # These are still the labels.
+            counts = label_loss.is_counted(counts, self._ignored)
+        if is_per_sample(update.means["loss"]):
+            update.weigh_samples("loss", counts)
+        elif not counts.all():
+            self._once.warn(
+                "labels holds an ignored label, but loss is a single value with no weight, so batches are "
+                "weighed by their samples; pass weight= with the number of labels that count, or a loss for "
+                "each label"
+            )
+        update.attach_to_loss(*([] if bad is None else [int(bad.sum())]))
+
+    def _read_weight(self, update: Update, weight: Any, size: int | None) -> Value:
+        if (number := host_number(weight)) is not None:
+            return number
+        return update.take(
+            "weight", weight, one_is_a_sample=size in (None, 1) and "weight" in self.per_sample
+        )
+
+    def _agreed_size(self, update: Update, mb_size: int | None, labels: Any, weight: Value) -> int | None:
+        """The number of samples, padding included. Every per-sample value must agree with it."""
+        given: dict[str, Value] = {"loss": update.means.get("loss"), "weight": weight}
+        own = {name: len(value) for name, value in given.items() if is_per_sample(value)}
+        update.noted().per_sample.update(own)
+        sizes = {} if mb_size is None else {"mb_size": int(mb_size)}
+        sizes |= {} if labels is None else {"labels": _length(labels)}
+        sizes = sizes or dict(list(own.items())[:1])
+        if "weight" in own:
+            _check_lengths({"weight": weight}, sizes)
+            _check_lengths(update.means, {"weight": own["weight"]})
+        if sizes:
+            _check_lengths(update.means | update.counts, sizes)
+        elif vector := next(
+            (key for key in self._keys_of_extra(update) if is_per_sample(update.means[key])), None
+        ):
+            self._once.warn(
+                f"extra[{vector!r}] has {len(update.means[vector])} numbers and there is no batch size, so "
+                "they are taken for samples, and their mean is logged. Pass mb_size= if they are; for values "
+                "by class, pass a mapping, or give the vector to log_epoch_stats(extra=)",
+                "a vector in extra",
+            )
+        return next(iter(sizes.values()), None)
+
+    def _keys_of_extra(self, update: Update) -> list[str]:
+        return [key for key in update.means if key not in ("loss", "top1_err", "top5_err")]
 
     def _read_rates(self, update: Update, lr: Any) -> None:
         groups: Any = getattr(lr, "param_groups", ())
@@ -165,24 +265,20 @@ class Inputs:
         return Padding(valid, size)
 
 
-def _agreed_size(update: Update, mb_size: int | None, labels: Any) -> int | None:
-    """The number of samples, padding included. Every per-sample value must agree with it."""
-    sizes = {}
-    if mb_size is not None:
-        sizes["mb_size"] = int(mb_size)
-    if labels is not None:
-        sizes["labels"] = _length(labels)
-    if not sizes and is_per_sample(update.means.get("loss")):
-        sizes["loss"] = len(update.means["loss"])
-    for values in (update.means, update.counts) if sizes else ():
-        for key, value in values.items():
-            if is_per_sample(value) and len(value) not in sizes.values():
-                source, size = next(iter(sizes.items()))
-                raise ValueError(
-                    f"{key} has {len(value)} numbers, but {source} gives {size} samples; "
-                    "pass one number, or one number per sample"
-                )
-    return next(iter(sizes.values()), None)
+def _check_lengths(values: dict[str, Value], sizes: dict[str, int]) -> None:
+    for key, value in values.items():
+        if is_per_sample(value) and len(value) not in sizes.values():
+            source, size = next(iter(sizes.items()))
+            raise ValueError(
+                f"{key} has {len(value)} numbers, but {source} gives {size} samples; "
+                "pass one number, or one number per sample"
+            )
+
+
+def _has_shape(labels: Any, shape: tuple[int, ...]) -> bool:
+    """Axes of one aside, which a mask often has and its loss not."""
+    given = np.shape(labels) if hasattr(labels, "shape") or isinstance(labels, list | tuple) else ()
+    return given[:1] == shape[:1] and [n for n in given if n != 1] == [n for n in shape if n != 1]
 
 
 def _length(labels: Any) -> int:
@@ -190,14 +286,20 @@ def _length(labels: Any) -> int:
     if shape is None:
         if isinstance(labels, Mapping) and labels:
             return _length(next(iter(labels.values())))
+        if isinstance(labels, tuple) and labels and is_tensor(labels[0]) and labels[0].ndim:
+            return len(labels[0])
         shape = [len(labels)] if isinstance(labels, list | tuple) else as_array("labels", labels).shape
     return int(shape[0]) if shape else 1
 
 
 def _drop_padding(
-    update: Update, padding: Padding, size: int | None, *, weighed: bool
-) -> tuple[int | None, float]:
-    """Cut the per-sample values. Returns the real samples, and the part of the weight that counts."""
+    update: Update, padding: Padding, size: int | None, weight: Value
+) -> tuple[int | None, Value, float]:
+    """Cut the per-sample values. Returns the real samples, the weight, and the part of it that counts."""
+    if is_per_sample(update.means.get("loss")):
+        update.attach_to_loss(*(padding.cut("loss", part) for part in update.loss_parts))
+    else:
+        update.attach_to_loss()
     for values in (update.means, update.counts):
         for key, value in values.items():
             if is_per_sample(value):
@@ -205,7 +307,9 @@ def _drop_padding(
             elif values is update.counts and not padding.valid:
                 values[key] = 0
     valid_fraction = 1.0 if padding.valid else 0.0
-    if weighed and padding.repeats and padding.size:
+    if is_per_sample(weight):
+        weight = padding.cut("weight", weight)
+    elif weight is not None and padding.repeats and padding.size:
         # A trainer that leaves `valid` to us has counted the padded sample into its weight.
         valid_fraction = padding.valid / padding.size
-    return None if size is None else padding.valid * size // (padding.size or 1), valid_fraction
+    return None if size is None else padding.valid * size // (padding.size or 1), weight, valid_fraction

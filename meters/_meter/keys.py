@@ -1,13 +1,15 @@
 """Which keys a user may add to a meter's records."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping
+from typing import Any
 
 from meters._errors import WarnOnce, label_text
 from meters._meter.settings import Settings
-from meters.metrics._base import Metric
+from meters.metrics._base import Spec
 from meters.schemas._base import TABLE_COLUMNS
 from meters.schemas._patterns import is_percent, patterns_of
+from meters.schemas._records import SCORE_KEYS
 
 # These lists never grow: a key that is added to the records later gives way to a user's own of that name.
 _RESERVED = TABLE_COLUMNS | {
@@ -25,17 +27,24 @@ class Keys:
 
     def __init__(self, settings: Settings, bests: Iterable[str], once: WarnOnce) -> None:
         mode, self._once = settings.mode, once
-        self._of_metrics: dict[str, Metric] = {}
+        self._prefixes = ("_", "dt_", "lr/") if mode == "train" else ("_", "dt_")
+        self._reserved = {*_RESERVED, *(_RESERVED_IN_TRAIN if mode == "train" else _RESERVED_IN_VAL), *bests}
+        self._of_metrics: dict[str, object] = {}
+        self._vectors = {key for metric in settings.metrics if metric.has_vectors for key in metric.keys}
         for metric in settings.metrics:
             for key in metric.keys:
                 if key in self._of_metrics:
                     raise ValueError(
                         f"metrics: {self._of_metrics[key]} and {metric} would both write {key!r}"
                     )
+                if self._is_reserved(key) and key not in ("top1_err", "top5_err"):
+                    raise ValueError(f"metrics: {metric} has the key {key!r}, which is reserved; rename it")
                 self._of_metrics[key] = metric
-        of_mode = _RESERVED_IN_TRAIN if mode == "train" else _RESERVED_IN_VAL
-        self._reserved = {*_RESERVED, *of_mode, *self._of_metrics, *bests}
-        self._prefixes = ("_", "dt_", "lr/") if mode == "train" else ("_", "dt_")
+        self._reserved.update(self._of_metrics)
+        for key in settings.derived:
+            if self._is_reserved(key):
+                raise ValueError(f"derived has the key {key!r}, which is reserved or a metric's; rename it")
+        self._own_keys = set(settings.derived)
         self.reset()
 
     def reset(self) -> None:
@@ -50,7 +59,7 @@ class Keys:
         if argument == "counts" and is_percent(key):
             raise ValueError(f"counts has the key {key!r}, which names a percentage; pass it in extra")
         for written in (key, f"{key}_per_sec") if argument == "counts" else (key,):
-            if written in self._reserved or written.startswith(self._prefixes):
+            if self._is_reserved(written) or written in self._own_keys or self._is_element(written):
                 raise ValueError(f"{argument} has the key {key!r}, but {written!r} is reserved; rename it")
             if other := self.users.get(written) or claims.get(written):
                 raise ValueError(
@@ -71,6 +80,27 @@ class Keys:
                 "keep steps and ids out of the keys of extra and counts",
                 "new keys",
             )
+
+    def check_results(self, metric: Spec, results: Mapping[str, Any], taken: Container[str]) -> None:
+        """Some keys are known only from a result, and a user's metric may give any value."""
+        for key, value in results.items():
+            if (
+                key in taken
+                or key in self._own_keys
+                or (self._of_metrics.get(key) is not metric and self._is_reserved(key))
+            ):
+                raise ValueError(
+                    f"{metric} gives the key {key!r}, which the records have already; rename one"
+                )
+            if isinstance(value, list) and (key in SCORE_KEYS - {"confusion"} or patterns_of(key)):
+                raise ValueError(f"{metric} gives a matrix under {key!r}, which must be a number")
+
+    def _is_reserved(self, key: str) -> bool:
+        return key in self._reserved or key.startswith(self._prefixes)
+
+    def _is_element(self, key: str) -> bool:
+        vector, _, index = key.rpartition("/")
+        return vector in self._vectors and index.isdecimal()
 
     def check_not_computed(self, given: Iterable[str]) -> None:
         for key in given:

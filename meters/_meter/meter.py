@@ -8,6 +8,7 @@
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from threading import RLock
 from typing import Any, Generic, Literal, TypeVar
@@ -15,7 +16,8 @@ from typing import Any, Generic, Literal, TypeVar
 from meters._errors import WarnOnce, warn, whole_number
 from meters._meter import checkpoint
 from meters._meter.backlog import Backlog
-from meters._meter.bests import Bests
+from meters._meter.bests import Bests, History
+from meters._meter.derived import Derived
 from meters._meter.inputs import Inputs
 from meters._meter.keys import Keys
 from meters._meter.loop import Loop, Phase
@@ -53,7 +55,7 @@ class Meter(Generic[IterStats, EpochStats]):
         self._settings = settings
         self._lock = RLock()  # For threads. Re-entrant, so neither a sink nor a signal handler can deadlock.
         self._once = WarnOnce()
-        self._group = Group(settings.process_group, settings.write_rank, self._once)
+        self._group = Group(settings, self._once)
         self._timer = Timer(settings.log_period)
         self._sections = Sections(self._timer)
         self._loop = Loop(settings, self._timer)
@@ -61,7 +63,7 @@ class Meter(Generic[IterStats, EpochStats]):
         self._loader = LoaderInfo(drops_repeats=settings.mode != "train")
         self._bests = Bests(settings, self._once)
         self._keys = Keys(settings, self._bests.names, self._once)
-        self._inputs = Inputs(settings.metrics, self._keys, self._loader)
+        self._inputs = Inputs(settings.metrics, self._keys, self._loader, self._once)
         self._backlog = Backlog()
         self._totals = Totals(settings.metrics, settings.window_size)
         # Last, so that no bad argument leaves a file behind.
@@ -77,8 +79,8 @@ class Meter(Generic[IterStats, EpochStats]):
         else:
             self._totals.add(update)
         self._loop.updated()
-        if update.notes or update.has_samples:
-            self._inputs.accept(update)
+        if update.notes:
+            self._inputs.accept(update.notes)
         if self._totals.span.nonfinite:
             self._warn_nonfinite(self._totals.span.nonfinite)
 
@@ -86,12 +88,12 @@ class Meter(Generic[IterStats, EpochStats]):
         """Wait for the device, and add what it held."""
         for update in self._backlog.drain():
             try:
-                update.check()
-                if update.measured:
-                    update.digest(self._settings.metrics)
+                if update.on_device:
+                    update.check()
+                    self._inputs.finish(update)
                 self._totals.add(update)
             except ValueError as error:
-                self._totals.refuse(error)
+                self._totals.refuse(f"an earlier update_stats was left out: {error}")
         self._sections.drain()
         self._warn_nonfinite(self._totals.span.nonfinite)
 
@@ -173,21 +175,28 @@ class Meter(Generic[IterStats, EpochStats]):
 
     # A log point.
 
-    def _post_iteration(self) -> Letter:
+    def _post_iteration(self) -> Letter | None:
         settings, loop = self._settings, self._loop
         self._wait_for_device()
         report = self._report(self._totals.of_span(), self._timer.span, loop.epoch, ended=False)
-        if settings.sync_iters:
-            loop.logged()  # A collective can't be tried again by one rank.
-            terms = settings.terms("iter", loop.epoch) | {"the iteration": loop.iterations}
-            report, _ = self._group.reduce(report, self._totals.take_fault(), terms)
-        elif self._totals.fault and self._group.communicates:
-            self._once.warn(f"{self._totals.fault}. Every rank will raise this at log_epoch_stats")
-        elif self._totals.fault:
-            loop.logged()
-            raise ValueError(self._totals.take_fault())
-        iteration = write_progress(loop.iterations, loop.epoch_iters)
-        wire = iteration_record(settings, report, self._locate(), iteration)
+        try:
+            if settings.sync_iters:
+                loop.logged()  # A collective can't be tried again by one rank.
+                terms = settings.terms("iter", loop.epoch) | {"the iteration": loop.iterations}
+                report, _ = self._group.reduce(report, self._totals.take_fault(), terms)
+            elif self._totals.fault and self._group.communicates:
+                self._once.warn(f"{self._totals.fault}. Every rank will raise this at log_epoch_stats")
+            elif self._totals.fault:
+                raise ValueError(self._totals.take_fault())
+            iteration = write_progress(loop.iterations, loop.epoch_iters)
+            wire = iteration_record(settings, self._keys, report, self._locate(), iteration)
+        except ValueError as error:
+            loop.logged()  # The next record covers this span too.
+            if settings.sync_iters or not self._group.communicates:
+                raise
+            self._totals.refuse(str(error))  # Raised here alone, it would leave the other ranks waiting.
+            self._once.warn(f"{error}. Every rank will raise this at log_epoch_stats")
+            return None
         return self._outbox.post(wire, self._close_span)
 
     def _close_span(self) -> None:
@@ -249,7 +258,7 @@ class Meter(Generic[IterStats, EpochStats]):
                 letter, warnings = self._post_epoch(cur_epoch, extra, step)
             finally:
                 self._deliver()
-        self._warn_nonfinite(letter.wire["nonfinite"])
+        self._warn_nonfinite(key for key in letter.wire["nonfinite"] if key not in self._settings.derived)
         for message in warnings:
             warn(message)
         return letter.record
@@ -274,11 +283,10 @@ class Meter(Generic[IterStats, EpochStats]):
         report = self._epoch_report(epoch, ended=True)
         fault = fault or self._totals.take_fault()
         terms = self._settings.terms("epoch", epoch)
-        report, notes = self._group.reduce(report, fault, terms, (given, self._bests.values))
+        report, notes = self._group.reduce(report, fault, terms, (given, self._bests.history))
 
-        wire = epoch_record(self._settings, report, self._locate(), [given for given, _ in notes])
-        if step is not None:
-            wire["step"] = step
+        report = report if step is None else replace(report, step=step)
+        wire = epoch_record(self._settings, self._keys, report, self._locate(), [given for given, _ in notes])
         bests = self._bests.judge(wire, [bests for _, bests in notes])
         wire["_env"] = machine.environment(self._backlog.device)
         warnings = self._epoch_warnings(wire, report)
@@ -294,7 +302,7 @@ class Meter(Generic[IterStats, EpochStats]):
         loop, totals = self._loop, self._totals
         with_open = totals.is_fed and loop.is_fed and loop.phase is not Phase.EXHAUSTED
         times = self._timer.of_epoch(with_open=with_open, timed=loop.phase is not Phase.UNMARKED)
-        return self._report(totals.of_epoch(), times, epoch, ended=ended).with_kept(totals.kept)
+        return replace(self._report(totals.of_epoch(), times, epoch, ended=ended), kept=totals.kept)
 
     def _epoch_warnings(self, wire: Wire, report: Report) -> list[str]:
         warnings = []
@@ -342,8 +350,8 @@ class Meter(Generic[IterStats, EpochStats]):
         with self._lock:
             self._drain()
             report = self._epoch_report(self._loop.default_epoch, ended=False)
-            wire = epoch_record(self._settings, report, self._group.rank, [])
-            self._bests.judge(wire, [self._bests.values])
+            wire = epoch_record(self._settings, self._keys, report, self._group.rank)
+            self._bests.judge(wire, [self._bests.history])
         record: EpochStats = Letter(wire | {"_env": machine.environment(self._backlog.device)}).record
         return record
 
@@ -378,10 +386,11 @@ class Meter(Generic[IterStats, EpochStats]):
                 rank=rank,
                 ranks=size,
                 position=self._loop.dump(),
-                bests=self._bests.values,
+                bests=self._bests.history.values,
+                since_best=self._bests.history.since_best,
                 elapsed=self._timer.elapsed(),
                 pace=self._timer.pace.dump(),
-                loss_is_per_sample=self._inputs.loss_is_per_sample,
+                per_sample=sorted(self._inputs.per_sample),
                 totals=self._totals.dump(),
                 timer=self._timer.dump(),
                 user_keys=self._keys.users,
@@ -397,8 +406,8 @@ class Meter(Generic[IterStats, EpochStats]):
             self._drop_epoch()
             self._loop.load(stored.position)
             self._timer.load(stored.elapsed, stored.pace, stored.timer if is_own else None)
-            self._bests.keep(stored.bests)
-            self._inputs.load(stored.loss_is_per_sample)
+            self._bests.keep(History(stored.bests, stored.since_best))
+            self._inputs.load(stored.per_sample)
             if is_own:
                 self._totals.load(stored.totals)
                 self._keys.accept(stored.user_keys)
@@ -447,6 +456,7 @@ class TrainMeter(Meter[TrainIterStats, TrainEpochStats]):
         process_group: The ranks to reduce epoch records over. With None the meter never communicates.
         write_rank: The rank whose sinks run, counted within the group if there is one. None is every rank.
         sync_iters: Reduce iteration records too. Every rank must then reach the same log points.
+        derived: More keys, each a function of a record's others: `{"ppl": lambda r: math.exp(r["loss"])}`.
     """
 
     def __init__(
@@ -461,6 +471,7 @@ class TrainMeter(Meter[TrainIterStats, TrainEpochStats]):
         process_group: Any = None,
         write_rank: int | None = 0,
         sync_iters: bool = False,
+        derived: Derived | None = None,
     ) -> None:
         settings = Settings(
             "train",
@@ -472,6 +483,7 @@ class TrainMeter(Meter[TrainIterStats, TrainEpochStats]):
             sinks=sinks,
             process_group=process_group,
             write_rank=write_rank,
+            derived=derived,
             sync_iters=sync_iters,
         )
         super().__init__(settings)
@@ -499,7 +511,7 @@ class TrainMeter(Meter[TrainIterStats, TrainEpochStats]):
         one iteration merge, weighted.
 
         Args:
-            loss: A value.
+            loss: A value, or a loss for each label. Those of labels that a metric ignores are left out.
             extra: A mapping of more values; nested keys join with `/`.
             lr: A value, an optimizer, or a mapping of those.
             grad_norm: A value. Records hold the latest, and the largest in their span.
@@ -510,6 +522,7 @@ class TrainMeter(Meter[TrainIterStats, TrainEpochStats]):
             top5_err: Likewise.
             mb_size: This rank's batch size; by default the length of `labels` or of a per-sample `loss`.
             weight: The weight of the single values, such as a number of tokens; by default `mb_size`, else 1.
+                One number per sample weighs the per-sample values.
             counts: A mapping of values to sum: `{"tokens": n}` gives `tokens` and `tokens_per_sec`.
             valid: Only the first `valid` samples are real, and the rest is padding.
         """
@@ -576,6 +589,7 @@ class ValMeter(Meter[ValIterStats, ValEpochStats]):
         best: str | None = None,
         mode: Literal["val", "test"] = "val",
         name: str | None = None,
+        derived: Derived | None = None,
     ) -> None:
         if mode not in ("val", "test"):
             raise ValueError(f"mode must be 'val' or 'test', not {mode!r}")
@@ -589,6 +603,7 @@ class ValMeter(Meter[ValIterStats, ValEpochStats]):
             sinks=sinks,
             process_group=process_group,
             write_rank=write_rank,
+            derived=derived,
             best=best,
             name=name,
         )

@@ -31,7 +31,9 @@ def _from_1(old: Data) -> Data:
     }
     return {
         "version": 2,
-        **_picked(old, "meter", "name", "metrics", "rank", "ranks", "bests", "elapsed", "loss_is_per_sample"),
+        **_picked(old, "meter", "name", "metrics", "rank", "ranks", "bests", "elapsed"),
+        "per_sample": ["loss"] if old["loss_is_per_sample"] else [],
+        "since_best": 0,
         "position": {
             **_picked(position, "step", "epoch", "first_epoch", "iterations", "open", "fed_at", "due"),
             "default_epoch": position["epoch"] + position["epoch_ended"],
@@ -49,8 +51,9 @@ def _from_1(old: Data) -> Data:
                     key: n for key, n in _minus(epoch["nonfinite"], start["nonfinite"]).items() if n
                 },
                 "peaks": _known({"grad_norm": epoch["span_peak"]}),
+                "metrics": [],
             },
-            "past": {**_picked(start, "counts", "nonfinite"), "peaks": _known(past_peaks)},
+            "past": {**_picked(start, "counts", "nonfinite"), "peaks": _known(past_peaks), "metrics": []},
         },
         "timer": {
             "span": span_times | {"duration": 0.0, "sections": _minus(times["sections"], start["sections"])},

@@ -4,18 +4,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from meters._errors import WarnOnce
 from meters._meter.record import Report
 from meters._meter.series import Series
+from meters._meter.settings import Settings
+from meters._meter.states import MetricSums, check_same_layout, layout
 from meters._meter.totals import Sums, added
 from meters._runtime import ranks
 
 
 class Group:
-    def __init__(self, process_group: Any, write_rank: int | None, once: WarnOnce) -> None:
-        self._group, self._write_rank, self._once = process_group, write_rank, once
+    def __init__(self, settings: Settings, once: WarnOnce) -> None:
+        process_group, self._metrics = settings.process_group, settings.metrics
+        self._group, self._write_rank, self._once = process_group, settings.write_rank, once
         self.communicates = process_group is not None
         self.rank = ranks.place(process_group)[0]
         self._located_in: int | None = None
@@ -49,8 +54,15 @@ class Group:
             if fault:
                 raise ValueError(fault)
             return report, [note]
+        # Only an epoch's report has kept rows. A log point doesn't send what it has no use for.
+        sums = {
+            i: each
+            for i, each in report.sums.metrics.items()
+            if report.kept or not self._metrics[i].epoch_only
+        }
+        sent = replace(report, sums=replace(report.sums, metrics=_without_arrays(sums)))
         reports, faults, all_terms, notes = zip(
-            *ranks.gather((report, fault, terms, note), self._group), strict=True
+            *ranks.gather((sent, fault, terms, note), self._group), strict=True
         )
         if any(faults):
             raise ValueError("; ".join(f"rank {rank}: {each}" for rank, each in enumerate(faults) if each))
@@ -61,7 +73,46 @@ class Group:
                         f"the ranks disagree on {term}: "
                         f"rank 0 has {first}, and rank {rank} has {others.get(term)}"
                     )
-        return merged(report, reports), notes
+        every = [each.sums.metrics for each in reports]
+        reports = tuple(replace(each, sums=replace(each.sums, metrics={})) for each in reports)
+        whole = merged(report, reports)
+        return replace(whole, sums=replace(whole.sums, metrics=self._reduced(sums, every))), notes
+
+    def _reduced(self, own: MetricSums, every: Sequence[MetricSums]) -> MetricSums:
+        """Single numbers came with the reports. Arrays are all-reduced, so that each rank gets just one."""
+        total: MetricSums = {}
+        arrays = {}
+        for index in sorted({index for sums in every for index in sums}):
+            parts = [sums[index] for sums in every if sums.get(index)]
+            check_same_layout(self._metrics[index], map(layout, parts), "on another rank")
+            total[index] = {}
+            for name, first in parts[0].items() if parts else ():
+                if first.shape:
+                    dtype = np.result_type(*{part[name].dtype for part in parts})
+                    arrays[index, name] = np.zeros(first.shape, dtype) + own.get(index, {}).get(name, 0)
+                else:
+                    total[index][name] = sum(part[name] for part in parts)
+        for (index, name), array in zip(
+            arrays, ranks.add_up(list(arrays.values()), self._group), strict=True
+        ):
+            total[index][name] = array
+        return total
+
+
+class _Outline(NamedTuple):
+    """Stands for an array."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+
+
+def _without_arrays(metrics: MetricSums) -> MetricSums:
+    return {
+        index: {
+            name: _Outline(value.shape, value.dtype) if value.shape else value for name, value in sums.items()
+        }
+        for index, sums in metrics.items()
+    }
 
 
 def merged(own: Report, reports: Sequence[Report]) -> Report:

@@ -1,18 +1,23 @@
 """From a report to a record. These functions read nothing else, and change nothing."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from statistics import fmean
 
+from meters._meter.derived import add_derived
+from meters._meter.keys import Keys
 from meters._meter.series import Series, finite
 from meters._meter.settings import Settings
-from meters._meter.totals import Sums, check_same_width, joined
-from meters._meter.update import Chunk
+from meters._meter.states import check_same_width, joined
+from meters._meter.totals import Sums
+from meters._meter.values import in_range
 from meters._runtime.machine import Memory
-from meters.metrics._base import KeptMetric
+from meters.metrics._base import Chunk, StateMetric
+from meters.metrics._foreign import call
 from meters.schemas._base import Wire
 from meters.schemas._fields import FORMAT_VERSION, write_eta, write_memory, write_progress
+from meters.schemas._patterns import patterns_of
 
 
 @dataclass(slots=True)
@@ -39,9 +44,6 @@ class Report:
     merged_rates: dict[str, float] | None = None
     slowest: tuple[int, float] | None = None
 
-    def with_kept(self, kept: Sequence[list[Chunk]]) -> "Report":
-        return replace(self, kept=kept)
-
     @property
     def is_empty(self) -> bool:
         return not self.is_fed and not self.iterations
@@ -53,22 +55,25 @@ class Report:
         return {key: count / busy for key, count in self.sums.counts.items()} if busy > 0 else {}
 
 
-def iteration_record(settings: Settings, report: Report, rank: int, iteration: str) -> Wire:
+def iteration_record(settings: Settings, keys: Keys, report: Report, rank: int, iteration: str) -> Wire:
     wire = _place_and_times(settings, report, iteration)
     for key, series in report.series.items():
         wire[key] = series.median(report.step)
+    if report.sums.metrics:
+        _add_results(wire, settings, keys, report)
     _add_sums_and_memory(wire, settings, report, rank)
+    if settings.derived:
+        add_derived(wire, settings.derived)
     return wire
 
 
-def epoch_record(settings: Settings, report: Report, rank: int, extras: Sequence[dict[str, float]]) -> Wire:
+def epoch_record(
+    settings: Settings, keys: Keys, report: Report, rank: int, extras: Sequence[dict[str, float]] = ()
+) -> Wire:
     """`extras` has what each rank gave to `log_epoch_stats`."""
     wire = _place_and_times(settings, report, None)
     wire |= {key: series.mean() for key, series in report.series.items()}
-    for metric, chunks in zip(settings.metrics, report.kept, strict=True):
-        if isinstance(metric, KeptMetric) and chunks:
-            check_same_width(metric, chunks)
-            wire |= metric.compute(*joined(chunks))
+    _add_results(wire, settings, keys, report, {key for extra in extras for key in extra})
     if any(metric.for_ava_scripts for metric in settings.metrics):
         wire["cur_epoch"], wire["mode"] = str(report.epoch + 1), settings.mode
     nonfinite = {}
@@ -85,7 +90,25 @@ def epoch_record(settings: Settings, report: Report, rank: int, extras: Sequence
     wire["duration"] = report.duration
     if report.slowest is not None:
         wire["slowest_rank"], wire["slowest_lag"] = report.slowest
+    add_derived(wire, settings.derived)
     return wire
+
+
+def _add_results(
+    wire: Wire, settings: Settings, keys: Keys, report: Report, taken: Iterable[str] = ()
+) -> None:
+    for index, metric in enumerate(settings.metrics):
+        if not isinstance(metric, StateMetric) or (metric.epoch_only and "iter" in wire):
+            continue
+        chunks = report.kept[index] if report.kept else []
+        if chunks or index in report.sums.metrics:
+            check_same_width(metric, chunks)
+            results = metric.results(report.sums.metrics.get(index, {}), joined(chunks))
+            if metric.has_vectors:
+                keys.check_results(metric, results, {*wire, *report.sums.counts, *taken})
+            for key, value in results.items():
+                is_bounded = value is not None and patterns_of(key)
+                wire[key] = call(str(metric), in_range, key, value) if is_bounded else value
 
 
 def _place_and_times(settings: Settings, report: Report, iteration: str | None) -> Wire:

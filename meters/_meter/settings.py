@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from meters._errors import label_text, whole_number
+from meters._meter.derived import Derived, checked_derived
 from meters._meter.output import Sinks, checked_sinks
 from meters._runtime import ranks
-from meters.metrics import TopK
-from meters.metrics._base import Metric
+from meters.metrics import Metric, TopK
+from meters.metrics._base import Spec
+from meters.metrics._summed import Summed
+from meters.metrics._torch_metric import is_torchmetrics
 
-Metrics: TypeAlias = Metric | Sequence[Metric] | None
+Metrics: TypeAlias = Metric | Spec | Sequence[Metric | Spec] | None
 
 
 class Settings:
@@ -25,6 +28,7 @@ class Settings:
         sinks: Sinks,
         process_group: Any,
         write_rank: int | None,
+        derived: Derived | None,
         sync_iters: bool = False,
         best: str | None = None,
         name: str | None = None,
@@ -35,6 +39,7 @@ class Settings:
         self.log_period = whole_number("log_period", log_period, 1)
         self.window_size = _optional_number("window_size", window_size, 1) or self.log_period
         self.metrics = _checked_metrics(TopK(1, 5) if metrics is None else metrics)
+        self.derived = checked_derived(derived)
         self.sinks = checked_sinks(sinks)
         self.process_group = process_group
         self.write_rank = _optional_number("write_rank", write_rank, 0)
@@ -62,6 +67,7 @@ class Settings:
             "the epoch (cur_epoch)": epoch,
             "the metrics": self.metric_names,
             "best": self.best,
+            "derived": list(self.derived),
         }
 
 
@@ -75,12 +81,20 @@ def _checked_best(best: str) -> str:
     return best
 
 
-def _checked_metrics(metrics: Any) -> tuple[Metric, ...]:
+def _checked_metrics(metrics: Any) -> tuple[Spec, ...]:
     specs = tuple(metrics) if isinstance(metrics, list | tuple) else (metrics,)
     for spec in specs:
-        if not isinstance(spec, Metric):
+        if is_torchmetrics(spec):
             raise TypeError(
-                f"metrics holds {spec!r}, which is no spec from meters.metrics, such as TopK(1, 5); "
-                "another library's metric goes in through log_epoch_stats(extra=...)"
+                f"metrics holds a bare TorchMetrics object; pass TorchMetric({type(spec).__name__}(...))"
             )
-    return specs
+        if isinstance(spec, type):
+            raise TypeError(
+                f"metrics holds the class {spec.__name__}; pass an instance: {spec.__name__}(...)"
+            )
+        if not isinstance(spec, Metric | Spec):
+            raise TypeError(
+                f"metrics holds {spec!r}, which is nothing from meters.metrics, such as TopK(1, 5); "
+                "for a function, use Score(name, function), or subclass Metric"
+            )
+    return tuple(Summed(spec) if isinstance(spec, Metric) else spec for spec in specs)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from math import isfinite
 from typing import Any, TypeVar
 
@@ -11,14 +11,23 @@ import numpy as np
 from meters._meter import checkpoint
 from meters._meter.series import Series, finite
 from meters._meter.small_batches import SmallBatches
-from meters._meter.update import Chunk, Update
+from meters._meter.states import (
+    MetricSums,
+    add_sums,
+    added_sums,
+    check_same_layout,
+    check_same_width,
+    joined,
+    keep,
+    layout,
+)
+from meters._meter.update import Update
 from meters._meter.values import is_per_sample
 from meters._runtime.arrays import HostArray
-from meters.metrics._base import Metric
+from meters.metrics._base import Chunk, Spec, State
 
 INF = math.inf
 N = TypeVar("N")
-_SMALL_CHUNK = 2**15  # Bytes. Below it, an array's own overhead matters.
 
 
 @dataclass(slots=True)
@@ -28,12 +37,30 @@ class Sums:
     counts: dict[str, float] = field(default_factory=dict)  # `samples` is one of them.
     nonfinite: dict[str, int] = field(default_factory=dict)
     peaks: dict[str, float] = field(default_factory=dict)
+    metrics: MetricSums = field(default_factory=dict)
 
     def __add__(self, other: "Sums") -> "Sums":
         peaks = self.peaks.copy()
         for key, peak in other.peaks.items():
             peaks[key] = max(peak, peaks.get(key, peak))
-        return Sums(added(self.counts, other.counts), added(self.nonfinite, other.nonfinite), peaks)
+        metrics = added_sums(self.metrics, other.metrics) if other.metrics else self.metrics
+        return Sums(added(self.counts, other.counts), added(self.nonfinite, other.nonfinite), peaks, metrics)
+
+    def dump(self) -> checkpoint.Sums:
+        metrics = [
+            (index, {name: checkpoint.Column.of(np.asarray(value)) for name, value in sums.items()})
+            for index, sums in self.metrics.items()
+        ]
+        return checkpoint.Sums(
+            counts=self.counts, nonfinite=self.nonfinite, peaks=self.peaks, metrics=metrics
+        )
+
+    @classmethod
+    def load(cls, stored: checkpoint.Sums) -> "Sums":
+        metrics = {
+            index: {name: each.array() for name, each in sums.items()} for index, sums in stored.metrics
+        }
+        return cls(stored.counts, stored.nonfinite, stored.peaks, metrics)
 
 
 class _SeriesByKey(dict[str, Series]):
@@ -45,7 +72,7 @@ class _SeriesByKey(dict[str, Series]):
 
 
 class Totals:
-    def __init__(self, metrics: Sequence[Metric], window_size: int) -> None:
+    def __init__(self, metrics: Sequence[Spec], window_size: int) -> None:
         self._metrics, self._window_size = metrics, window_size
         self.reset()
 
@@ -60,8 +87,8 @@ class Totals:
 
     def add(self, update: Update) -> None:
         """Add an update that is on the host. If it raises, nothing has changed."""
-        if update.chunks:
-            self._keep(update.chunks)
+        if update.states:
+            self._add_states(update.states)
         if self._unscored.keys and (update.totals or not update.means.keys().isdisjoint(self._unscored.keys)):
             self._unscored.score(self.series)  # A series takes its values in order.
         self.is_fed = True
@@ -70,11 +97,13 @@ class Totals:
             if type(value) is float and weight and isfinite(value):
                 series[key].add(step, value, weight)
             else:
-                self._add_other(key, step, value, weight)
+                self._add_other(update, key, weight)
         for key, total, rows in update.totals:
             own = series[key]  # Even with no rows, the key is in the records.
             if rows:
                 own.add(step, total / rows, rows)
+        if update.loss_parts:
+            self._count_nonfinite("loss", update.loss_parts[0])
         for metric, batch in update.unscored:
             self._unscored.add(step, metric, batch, series)
         counts = self.span.counts
@@ -87,10 +116,9 @@ class Totals:
             elif key == "grad_norm" and value > self.span.peaks.get(key, -INF):
                 self.span.peaks[key] = float(value)
 
-    def refuse(self, error: ValueError) -> None:
-        """Keep the error of an update that a device held, for the next log call."""
-        self.is_fed = True
-        self.fault = self.fault or f"an earlier update_stats was left out: {error}"
+    def refuse(self, fault: str) -> None:
+        """Keep an error that can't be raised now, for a log call."""
+        self.is_fed, self.fault = True, self.fault or fault
 
     def take_fault(self) -> str | None:
         fault, self.fault = self.fault, None
@@ -109,7 +137,11 @@ class Totals:
 
     def close_span(self) -> None:
         """After `of_span`."""
-        self._past, self.span = self._past + self.span, Sums(dict.fromkeys(self.span.counts, 0), {}, {})
+        metrics: MetricSums = {index: {} for index in self.span.metrics} if self.span.metrics else {}
+        self._past, self.span = (
+            self._past + self.span,
+            Sums(dict.fromkeys(self.span.counts, 0), {}, {}, metrics),
+        )
         if "loss" in self.series:
             self.series["loss"].forget_peak()
 
@@ -120,8 +152,8 @@ class Totals:
             series={key: series.dump() for key, series in self.series.items()},
             latest={key: finite(value) for key, value in self.latest.items()},
             kept=[[checkpoint.Column.of(column) for column in joined(chunks)] for chunks in self.kept],
-            span=checkpoint.Sums(**asdict(self.span)),
-            past=checkpoint.Sums(**asdict(self._past)),
+            span=self.span.dump(),
+            past=self._past.dump(),
             fault=self.fault,
         )
 
@@ -131,11 +163,17 @@ class Totals:
         for key, series in stored.series.items():
             self.series[key].load(series)
         self.kept = [[tuple(column.array() for column in chunk)] if chunk else [] for chunk in stored.kept]
-        self.span, self._past = Sums(**dict(stored.span)), Sums(**dict(stored.past))
+        self.span, self._past = Sums.load(stored.span), Sums.load(stored.past)
 
-    def _add_other(self, key: str, step: int, value: Any, weight: float) -> None:
-        series = self.series[key]
-        if is_per_sample(value):
+    def _add_other(self, update: Update, key: str, weight: float) -> None:
+        series, step, value = self.series[key], update.step, update.means[key]
+        if is_per_sample(value) and update.sample_weights and key in update.sample_weights:
+            weights = update.sample_weights[key] * ~np.ma.getmaskarray(value)
+            value, weights = np.ma.getdata(value)[weights > 0], weights[weights > 0]
+            weights = weights[np.isfinite(value)]
+            if len(good := self._finite_samples(key, value)):
+                series.add(step, float(good @ weights / weights.sum()), float(weights.sum()))
+        elif is_per_sample(value):
             if len(good := self._finite_samples(key, value)):
                 series.add(step, float(good.sum(dtype=np.float64)) / len(good), len(good))
         elif weight and isfinite(value):
@@ -143,15 +181,24 @@ class Totals:
         elif weight:
             self._count_nonfinite(key, 1)
 
-    def _keep(self, chunks: dict[int, Chunk]) -> None:
-        for index, chunk in chunks.items():
-            check_same_width(self._metrics[index], [*self.kept[index][:1], chunk])
-        for index, chunk in chunks.items():
-            kept = self.kept[index]
-            kept.append(chunk)
-            # Small chunks of a like size are joined, so each row is copied only a few times.
-            while len(kept) > 1 and _bytes(kept[-2]) <= min(2 * _bytes(kept[-1]), _SMALL_CHUNK):
-                kept[-2:] = [joined(kept[-2:])]
+    def _add_states(self, states: dict[int, State | None]) -> None:
+        for index, state in states.items():
+            if state and state.sums:
+                earlier = self.span.metrics.get(index) or self._past.metrics.get(index, {})
+                check_same_layout(
+                    self._metrics[index], map(layout, (earlier, state.sums)), "earlier in the epoch"
+                )
+            if state and state.chunk:
+                check_same_width(self._metrics[index], [*self.kept[index][:1], state.chunk])
+        for index, state in states.items():
+            sums = self.span.metrics.setdefault(index, {})
+            if state is None:
+                for key in self._metrics[index].keys:
+                    self._count_nonfinite(key, 1)
+                continue
+            add_sums(sums, state.sums)
+            if state.chunk:
+                keep(self.kept[index], state.chunk)
 
     def _total(self, key: str, count: Any) -> Any:
         if isinstance(count, np.ndarray):
@@ -178,21 +225,3 @@ def added(first: dict[str, N], second: dict[str, N]) -> dict[str, N]:
     for key, value in second.items():
         total[key] = total.get(key, 0) + value
     return total
-
-
-def joined(chunks: Sequence[Chunk]) -> Chunk:
-    return tuple(map(np.concatenate, zip(*chunks, strict=True)))
-
-
-def check_same_width(metric: Metric, chunks: Sequence[Chunk]) -> None:
-    for chunk in chunks[1:]:
-        for column, first in zip(chunk, chunks[0], strict=True):
-            if column.shape[1:] != first.shape[1:]:
-                raise ValueError(
-                    f"{type(metric).__name__} was given preds with rows of shape {column.shape[1:]}, "
-                    f"after {first.shape[1:]} in the same epoch"
-                )
-
-
-def _bytes(chunk: Chunk) -> int:
-    return sum(column.nbytes for column in chunk)

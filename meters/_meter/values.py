@@ -92,9 +92,10 @@ def _is_mapping(kind: Any) -> bool:
     return issubclass(kind, Mapping)
 
 
-def check_weight(weight: float) -> None:
-    if not 0 <= weight < math.inf:
-        raise ValueError(f"weight must be finite and not negative, not {weight}")
+def check_weight(weight: Value) -> None:
+    for each in (weight.min(initial=0), weight.max(initial=0)) if is_per_sample(weight) else (weight,):
+        if not 0 <= each < math.inf:
+            raise ValueError(f"weight must be finite and not negative, not {each}")
 
 
 def in_range(key: str, value: Value) -> Value:

@@ -1,8 +1,11 @@
-"""This process's place among others, and the one collective that meters use."""
+"""This process's place among others, and the collectives that meters use."""
 
 import os
 import sys
 from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from meters._errors import require
 
@@ -49,3 +52,20 @@ def gather(item: T, group: Any) -> list[T]:
         with torch.inference_mode(False):
             torch.distributed.all_gather_object(items, item, group=group)
     return items
+
+
+def add_up(arrays: list[NDArray[Any]], group: Any) -> list[NDArray[Any]]:
+    """The sums over all ranks of int64 and float64 arrays. One collective for each of the two."""
+    torch, totals = require("torch", "torch"), list(arrays)
+    # Such as "cuda:nccl", or "cpu:gloo,cuda:gloo".
+    devices = [each.partition(":")[0] for each in str(torch.distributed.get_backend_config(group)).split(",")]
+    for dtype in (np.int64, np.float64):
+        if own := [index for index, array in enumerate(arrays) if array.dtype == dtype]:
+            with torch.inference_mode(False):
+                flat = torch.from_numpy(np.concatenate([arrays[index].ravel() for index in own]))
+                flat = flat.to("cpu" if "cpu" in devices else devices[0])
+                torch.distributed.all_reduce(flat, group=group)
+                parts = flat.cpu().split([arrays[index].size for index in own])
+            for index, part in zip(own, parts, strict=True):
+                totals[index] = part.numpy().reshape(arrays[index].shape)
+    return totals

@@ -51,11 +51,12 @@ def bests(table: Table) -> list[Best]:
     }
     usual = [followed for followed in _USUAL if followed[4:] in table]
     numbers = {followed[4:]: table.numbers(followed[4:]) for followed in (*kept, *usual)}
-    is_best = table.numbers("is_best")
+    is_best, best_by = table.numbers("is_best"), table.objects("best_by")
     for name, own in val_sets(table).items():
         fitting = [key for key in kept if _explains(is_best[own], numbers[key[4:]][own], kept[key][own])]
         fitting.sort(key=_preference)
-        for followed in (*fitting, *usual):
+        stated = [key for key in kept if key == best_by[own[-1]]]
+        for followed in (*stated, *fitting, *usual):
             key = followed[4:]
             values = numbers[key][own]
             if key in nonfinite:

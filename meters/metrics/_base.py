@@ -1,4 +1,4 @@
-"""What a meter needs from a metric.
+"""What a meter needs from a metric. Users write a `Metric`, which `Summed` adapts to this.
 
 A batch passes through two steps. `measure` runs at the update, on the batch's device, and never waits for
 it. What it returns reaches `digest` on the host: at once, or when the meter's backlog is drained.
@@ -22,7 +22,7 @@ class Padding(NamedTuple):
     repeats: bool = False  # The others repeat samples that another rank has.
 
     def cut(self, name: str, array: Array) -> Array:
-        if array.ndim == 0:
+        if getattr(array, "ndim", 1) == 0:
             return array
         # A sample may have several rows, as when tokens are flattened.
         rows_each, odd = divmod(len(array), self.size) if self.size else (1, 0)
@@ -43,12 +43,12 @@ class Batch:
     ids: Any
     padding: Padding | None
 
-    def preds_and_labels(self, metric: "Metric") -> list[Array]:
+    def preds_and_labels(self, metric: "Spec") -> list[Array]:
         if self.padding is None and self.labels is not None:
             return [as_array("preds", self.preds), as_array("labels", self.labels)]
         return self.arrays(metric, preds=self.preds, labels=self.labels)
 
-    def arrays(self, metric: "Metric", **given: Any) -> list[Array]:
+    def arrays(self, metric: "Spec", **given: Any) -> list[Array]:
         """Arguments that `metric` needs, as arrays of equal length without the padding."""
         arrays = []
         for name, value in given.items():
@@ -64,13 +64,22 @@ class Batch:
 
 
 Totals = list[tuple[str, float, int]]  # Keys, each with its sum and its number of rows.
-
-
 Unscored = tuple[tuple[str, ...], HostArray, HostArray]  # The keys, scores and labels of a small batch.
+Chunk = tuple[HostArray, ...]  # Some rows of the columns that a metric keeps.
 
 
-class Metric(ABC):
-    keeps_rows = False
+class State(NamedTuple):
+    """What a batch adds to a metric."""
+
+    sums: Mapping[str, HostArray] = {}
+    chunk: Chunk = ()
+
+
+class Spec(ABC):
+    has_state = False
+    epoch_only = False
+    has_vectors = False  # Whether a key may turn into `key/0`, `key/1` and so on.
+    ignore_index: int | None = None
     for_ava_scripts = False  # Whether epoch records also get `cur_epoch` and `mode`.
 
     @property
@@ -93,7 +102,7 @@ class Metric(ABC):
         """Check the shapes, and return what the batch adds. The meter copies what it has to keep."""
 
 
-class MeanMetric(Metric):
+class MeanMetric(Spec):
     """A mean over rows, which needs only a sum and a count."""
 
     @abstractmethod
@@ -105,13 +114,31 @@ class MeanMetric(Metric):
         raise NotImplementedError
 
 
-class KeptMetric(Metric):
-    """A score of the whole epoch, for which rows of predictions are kept."""
+class StateMetric(Spec):
+    """A result of sums, or of kept rows, or of both."""
 
-    keeps_rows = True
+    has_state = epoch_only = True
 
     @abstractmethod
-    def digest(self, measured: Sequence[Array]) -> tuple[HostArray, ...]:
+    def digest(self, measured: Sequence[Array]) -> State | None:
+        """Check the values, and return what they add. None leaves the batch out as non-finite."""
+
+    @abstractmethod
+    def results(self, sums: Mapping[str, HostArray], columns: Chunk) -> Mapping[str, Any]:
+        """The keys' values, as a record holds them."""
+
+
+class KeptMetric(StateMetric):
+    """A score of the whole epoch, for which rows of predictions are kept."""
+
+    def digest(self, measured: Sequence[Array]) -> State:
+        return State(chunk=self.columns(measured))
+
+    def results(self, sums: Mapping[str, HostArray], columns: Chunk) -> Mapping[str, Any]:
+        return self.compute(*columns) if columns else {}
+
+    @abstractmethod
+    def columns(self, measured: Sequence[Array]) -> Chunk:
         """Check the values, and return the columns to keep, if any."""
 
     @abstractmethod
@@ -125,6 +152,12 @@ def checked_fraction(name: str, value: Any) -> float:
     if not 0 <= float(value) <= 1:
         raise ValueError(f"{name} must be from 0 to 1, not {value}")
     return float(value)
+
+
+def checked_best(best: str | None) -> str | None:
+    if best not in ("min", "max", None):
+        raise ValueError(f"best must be 'min', 'max' or None, not {best!r}")
+    return best
 
 
 def checked_ks(ks: Iterable[int]) -> tuple[int, ...]:

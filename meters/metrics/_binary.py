@@ -13,7 +13,7 @@ from meters.metrics._scores import as_floats, check_targets, split_targets
 
 @dataclass(frozen=True)
 class Binary(KeptMetric):
-    """Accuracy, precision, recall, F1, AUC and the four counts, from `(N,)` or `(N, 2)` scores.
+    """Accuracy, precision, recall, F1, AUC and the four counts, from a score or two for each label.
 
     A sample is positive when its probability is at or above `threshold`. With `logits`, the scores are
     logits, and `threshold` is still a probability.
@@ -34,20 +34,23 @@ class Binary(KeptMetric):
 
     def measure(self, batch: Batch) -> Sequence[Array]:
         preds, labels = batch.preds_and_labels(self)
-        rows = preds.shape[0] if preds.ndim else -1
-        if tuple(preds.shape) not in ((rows,), (rows, 1), (rows, 2)) or tuple(labels.shape) not in (
-            (rows,),
-            (rows, 1),
-        ):
+        shape, given = tuple(preds.shape), tuple(labels.shape)
+        # Either may have a channel axis of one that the other lacks.
+        bare, given_bare = (each[:1] + each[2:] if each[1:2] == (1,) else each for each in (shape, given))
+        if shape and (bare == given_bare or given in (bare, shape) or shape == given_bare):
+            scores = preds.reshape(-1, 1)
+        elif given and shape in ((*given, 2), (*given_bare, 2)):
+            scores = preds.reshape(-1, 2)
+        elif given and shape in ((each[0], 2, *each[1:]) for each in (given, given_bare)):
+            scores = preds.swapaxes(0, 1).reshape(2, -1).T
+        else:
             raise ValueError(
-                f"labels has shape {tuple(labels.shape)} and preds {tuple(preds.shape)}; "
-                "pass labels as (samples,), and preds as (samples,) or (samples, 2)"
+                f"labels has shape {given} and preds {shape}; pass preds in the shape of labels, "
+                "or with two scores for each label, along axis 1 or the last"
             )
-        return host_or_pending(preds if preds.ndim == 2 else preds[:, None]), *split_targets(
-            labels.reshape(-1)
-        )
+        return host_or_pending(scores), *split_targets(labels.reshape(-1))
 
-    def digest(self, measured: Sequence[Array]) -> tuple[HostArray, ...]:
+    def columns(self, measured: Sequence[Array]) -> tuple[HostArray, ...]:
         scores, positive, others = measured
         check_targets(others)
         scores = as_floats(scores)

@@ -1,17 +1,59 @@
 """Scores and class labels, checked and turned into ranks. The top-k metrics share this."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from meters._errors import WarnOnce, whole_number
 from meters._runtime.arrays import Array, HostArray, beside, is_float, is_pending, loaded_torch, to_numpy
 from meters.metrics._ranking import device_behind, device_blocks, host_ranks
 
 IGNORED = -1  # The rank of a row that doesn't count.
 _SOFT_SUM_LIMIT = 1.5
+_SOFT_SUM_SLACK = 0.05  # A soft label that is further from 1 is suspect.
 _SMALL = 2**14
 _INT64 = np.dtype(np.int64)
+
+
+class Ranked(NamedTuple):
+    """Where each label stands among its row's scores."""
+
+    classes: int
+    scores_are_floats: bool
+    ranks: Array
+    # From a device, `ranks` counts the classes behind, and these are yet to be checked:
+    labels: Array | None = None
+    soft_sums: Array | None = None
+
+
+def checked_dim(class_dim: int | None) -> int | None:
+    return None if class_dim is None else whole_number("class_dim", class_dim, -64)
+
+
+def class_axis(
+    shape: tuple[int, ...],
+    labels: tuple[int, ...],
+    class_dim: int | None,
+    once: WarnOnce,
+    classes: int | None = None,
+) -> int | None:
+    """The axis of `preds` that holds the classes: `class_dim`, or the last or axis 1. None if none fits."""
+    if len(shape) < 2 or not -len(shape) <= (class_dim or 0) < len(shape):
+        return None
+    axes = dict.fromkeys([len(shape) - 1, 1] if class_dim is None else [class_dim % len(shape)])
+    fitting = [
+        axis
+        for axis in axes
+        if labels in (shape, shape[:axis] + shape[axis + 1 :]) and classes in (None, shape[axis])
+    ]
+    if len(fitting) > 1 and labels != shape:
+        once.warn(
+            f"preds has shape {shape} and labels {labels}, so the classes could be axis 1 or the last. "
+            "The last is taken; pass class_dim=1 or class_dim=-1 to the metric",
+            "class_dim",
+        )
+    return fitting[0] if fitting else None
 
 
 def is_small(preds: Array, labels: Array, ignore_index: int | None) -> bool:
@@ -26,40 +68,36 @@ def is_small(preds: Array, labels: Array, ignore_index: int | None) -> bool:
     )
 
 
-def measure_ranks(preds: Array, labels: Array, ignore_index: int | None, head: str = "") -> list[Any]:
-    """Where each label stands among its row's scores, for `read_ranks`. In errors, `head` follows the names.
-
-    A device only ranks. Every further step would be a kernel launch, and is left to the host.
-    """
-    soft, classes = check_shapes(preds, labels, head), preds.shape[-1]
+def measure_ranks(preds: Array, labels: Array, ignore_index: int | None, head: str = "") -> Ranked:
+    """A device only ranks, as each further step is a kernel launch. In errors, `head` follows the names."""
+    soft, classes, floats = check_shapes(preds, labels, head), preds.shape[-1], is_float(preds)
     if is_pending(preds) or is_pending(labels):
-        parts = [_rank_block(*block, soft) for block in device_blocks(*on_one_device(preds, labels))]
-        if len(parts) == 1:
-            return [classes, *parts[0]]
-        return [
-            classes,
-            *(loaded_torch().cat([part.reshape(-1) for part in each]) for each in zip(*parts, strict=True)),
-        ]
-    labels = hard_labels(to_numpy(labels), head) if soft else np.asarray(labels, np.int64)
+        parts = [_rank_block(*block, soft) for block in device_blocks(*_on_one_device(preds, labels))]
+        if len(parts) > 1:
+            parts = [[loaded_torch().cat([x.reshape(-1) for x in each]) for each in zip(*parts, strict=True)]]
+        return Ranked(classes, floats, *parts[0])
+    sums = to_numpy(labels).sum(-1, dtype=np.float64) if soft else None
+    labels = to_numpy(labels).argmax(-1) if soft else to_numpy(labels).astype(np.int64, copy=False)
     if _all_count(labels, classes, ignore_index):
-        return [classes, host_ranks(preds, labels)]
+        return Ranked(classes, floats, host_ranks(preds, labels), None, sums)
     ignored = labels == ignore_index
     check_in_range(labels[~ignored], classes, head)
     ranks = host_ranks(preds, np.where(ignored, 0, labels))
-    return [classes, np.where(ignored.reshape(-1), IGNORED, ranks)]
+    return Ranked(classes, floats, np.where(ignored.reshape(-1), IGNORED, ranks), None, sums)
 
 
-def read_ranks(measured: Sequence[Any], ignore_index: int | None, head: str = "") -> HostArray:
-    """Each row's rank, flat. The labels that a device ranked are checked only here."""
-    if len(measured) == 2:
-        ranks: HostArray = measured[1]
+def read_ranks(ranked: Ranked, ignore_index: int | None, once: WarnOnce, head: str = "") -> HostArray:
+    """Each row's rank, flat, once all of `ranked` is on the host."""
+    if ranked.soft_sums is not None:
+        _check_soft(ranked.soft_sums, ranked.scores_are_floats, head)
+        if (abs(ranked.soft_sums - 1) > _SOFT_SUM_SLACK).any():
+            _warn_not_soft(once)
+    if ranked.labels is None:
+        ranks: HostArray = ranked.ranks
         return ranks
-    classes, behind, labels, *soft_sums = measured
-    for sums in soft_sums:
-        _check_soft(sums, head)
-    ignored = labels == ignore_index
-    check_in_range(labels[~ignored], classes, head)
-    return np.where(ignored, IGNORED, classes - behind).reshape(-1)
+    ignored = ranked.labels == ignore_index
+    check_in_range(ranked.labels[~ignored], ranked.classes, head)
+    return np.where(ignored, IGNORED, ranked.classes - ranked.ranks).reshape(-1)
 
 
 def count_misses(ranks: HostArray, ks: HostArray) -> list[int]:
@@ -69,29 +107,72 @@ def count_misses(ranks: HostArray, ks: HostArray) -> list[int]:
 
 
 def count_on_device(preds: Any, labels: Any, ignore_index: int | None, ks: Sequence[int]) -> Any:
-    """For many rows: the numbers of bad labels and of bad soft rows, and what `count_misses` gives."""
+    """For many rows: the numbers of bad labels, bad and suspect soft rows, and what `count_misses` gives."""
     torch, classes, soft, total = loaded_torch(), preds.shape[-1], check_shapes(preds, labels), 0
-    for block in device_blocks(*on_one_device(preds, labels)):
+    for block in device_blocks(*_on_one_device(preds, labels)):
         behind, hard, *sums = _rank_block(*block, soft)
         counts = hard.new_ones((), dtype=torch.bool) if ignore_index is None else hard != ignore_index
-        bad_labels = (counts & (hard.clamp(0, classes - 1) != hard)).sum()
-        bad_rows = (~(sums[0] <= _SOFT_SUM_LIMIT)).sum() if soft else hard.new_zeros(())
-        misses = [(counts & (behind <= classes - k)).sum() for k in ks]
-        total = total + torch.stack([bad_labels, bad_rows, *misses])
+        faults = [(counts & (hard.clamp(0, classes - 1) != hard)).sum(), *[hard.new_zeros(())] * 2]
+        if soft:
+            faults[1:] = (~(sums[0] <= _SOFT_SUM_LIMIT)).sum(), (abs(sums[0] - 1) > _SOFT_SUM_SLACK).sum()
+        total = total + torch.stack([*faults, *((counts & (behind <= classes - k)).sum() for k in ks)])
     return total
 
 
-def read_counts(counts: HostArray, classes: int) -> list[int]:
+def read_counts(classes: int, scores_are_floats: bool, counts: HostArray, once: WarnOnce) -> list[int]:
     """Raise for the faults that `count_on_device` found, and return its other numbers."""
-    bad_labels, bad_rows, *rest = counts.tolist()
+    bad_labels, bad_rows, suspect_rows, *rest = counts.tolist()
     if bad_rows:
-        raise _not_soft(f"{bad_rows} rows of labels sum to more than {_SOFT_SUM_LIMIT}, or to NaN")
+        found = f"{bad_rows} rows of labels sum to more than {_SOFT_SUM_LIMIT}, or to NaN"
+        raise _not_soft(found, scores_are_floats)
     if bad_labels:
         raise _out_of_range(f"labels holds {bad_labels} values out of range", classes)
+    if suspect_rows:
+        _warn_not_soft(once)
     return list(rest)
 
 
-def on_one_device(preds: Array, labels: Array) -> tuple[Any, Any]:
+def check_in_range(labels: HostArray, classes: int, head: str = "") -> None:
+    if len(bad := labels[(labels < 0) | (labels >= classes)]):
+        raise _out_of_range(f"labels{head} holds {bad[0]}", classes)
+
+
+def hard_labels(soft: HostArray) -> HostArray:
+    _check_soft(soft.sum(-1, dtype=np.float64), True, "")
+    hard: HostArray = soft.argmax(-1)
+    return hard
+
+
+def check_shapes(preds: Array, labels: Array, head: str = "") -> bool:
+    """Return whether the labels are soft."""
+    shape, given = tuple(preds.shape), tuple(labels.shape)
+    has_classes = len(shape) > 1 and shape[-1] > 0
+    if has_classes and given == shape[:-1] and (not is_float(labels) or 0 in given):
+        return False
+    if has_classes and given == shape and shape[-1] > 1:
+        return True
+    if len(shape) < 2 or shape[-1] == 1:
+        advice = "pass a score for each class, as (samples, classes), or " + _other_metric(preds, labels)
+    elif given == shape[:-1]:
+        raise ValueError(f"labels{head} has dtype {labels.dtype}; pass class indices as integers")
+    elif len(shape) > 2 and given == (shape[0], *shape[2:]):  # Only TopK looks for them elsewhere.
+        advice = "classes are the last axis, so pass preds.movedim(1, -1)"
+    else:
+        advice = f"pass labels of shape {shape[:-1]}"
+    if not has_classes:
+        raise ValueError(f"preds{head} has shape {shape}; {advice}")
+    raise ValueError(f"labels{head} has shape {given} and preds{head} {shape}; {advice}")
+
+
+def _other_metric(preds: Array, labels: Array) -> str:
+    if not is_float(preds):
+        return "for class indices, use metrics=[PerClass(classes)]"
+    if is_float(labels):
+        return "for real targets, use metrics=[Regression()] (Binary() if they are 0 or 1)"
+    return "for one score a sample, use metrics=[Binary()]"
+
+
+def _on_one_device(preds: Array, labels: Array) -> tuple[Any, Any]:
     return (preds, beside(labels, preds)) if is_pending(preds) else (beside(preds, labels), labels)
 
 
@@ -115,47 +196,27 @@ def _all_count(labels: HostArray, classes: int, ignore_index: int | None) -> boo
     return not labels.size or bool(labels.view(np.uint64).max() < classes)
 
 
-def check_in_range(labels: HostArray, classes: int, head: str = "") -> None:
-    if len(bad := labels[(labels < 0) | (labels >= classes)]):
-        raise _out_of_range(f"labels{head} holds {bad[0]}", classes)
-
-
-def hard_labels(soft: HostArray, head: str = "") -> HostArray:
-    _check_soft(soft.sum(-1, dtype=np.float64), head)
-    hard: HostArray = soft.argmax(-1)
-    return hard
-
-
-def _check_soft(sums: HostArray, head: str) -> None:
+def _check_soft(sums: HostArray, scores_are_floats: bool, head: str) -> None:
     if len(bad := sums[~(sums <= _SOFT_SUM_LIMIT)]):
-        raise _not_soft(f"a row of labels{head} sums to {bad[0]:g}")
+        raise _not_soft(f"a row of labels{head} sums to {bad[0]:g}", scores_are_floats)
 
 
-def check_shapes(preds: Array, labels: Array, head: str = "") -> bool:
-    """Return whether the labels are soft."""
-    shape, given = preds.shape, labels.shape
-    if given == shape[:-1] and given and shape[-1] and not is_float(labels):
-        return False
-    shape, given = tuple(shape), tuple(given)
-    if len(shape) < 2 or not shape[-1]:
-        raise ValueError(f"preds{head} has shape {shape}; pass a score for each class, as (samples, classes)")
-    if given == shape[:-1]:
-        if 0 not in given:
-            raise ValueError(f"labels{head} has dtype {labels.dtype}; pass class indices as integers")
-        return False
-    if given == shape and shape[-1] > 1:
-        return True
-    advice = f"pass labels of shape {shape[:-1]}"
-    if len(shape) > 2 and given == (shape[0], *shape[2:]):
-        advice = "classes are the last axis, so pass preds.movedim(1, -1)"
-    elif shape[-1] == 1:
-        advice = "for one score a sample, use metrics=[Binary()]"
-    raise ValueError(f"labels{head} has shape {given} and preds{head} {shape}; {advice}")
+def _warn_not_soft(once: WarnOnce) -> None:
+    once.warn(
+        "labels has the shape of preds, so it is scored as soft labels, but a row doesn't sum to 1. "
+        "For real targets, use metrics=[Regression()], and for multi-label data, MeanAP()"
+    )
 
 
 def _out_of_range(found: str, classes: int) -> ValueError:
-    return ValueError(f"{found}, but preds has {classes} classes; labels go from 0 to {classes - 1}")
+    return ValueError(
+        f"{found}, but preds has {classes} classes; labels go from 0 to {classes - 1}. "
+        "If a label marks what is not to count, as 255 often does, use TopK's ignore_index"
+    )
 
 
-def _not_soft(found: str) -> ValueError:
-    return ValueError(f"{found}, but a soft label sums to 1; for multi-label data, use metrics=[MeanAP()]")
+def _not_soft(found: str, scores_are_floats: bool) -> ValueError:
+    advice = "for multi-label data, use metrics=[MeanAP()], and for real targets, Regression()"
+    if not scores_are_floats:
+        advice = "for class indices, such as masks after argmax, use metrics=[PerClass(classes)]"
+    return ValueError(f"{found}, but a soft label sums to 1; {advice}")

@@ -71,7 +71,7 @@ class FrameMAP(KeptMetric):
             int(is_pending(frames)),
         )
 
-    def digest(self, measured: Sequence[Array]) -> tuple[HostArray, ...]:
+    def columns(self, measured: Sequence[Array]) -> tuple[HostArray, ...]:
         if not measured:
             return ()
         frames, boxes, scores, marked, unnumbered = measured
@@ -87,6 +87,9 @@ class FrameMAP(KeptMetric):
 
     def compute(self, *columns: HostArray) -> Mapping[str, float | None]:
         frames, boxes, scores = _without_repeats(*columns)
+        # AVA's evaluator drops a box with no area. One with a NaN stays, as a false positive.
+        if (is_empty := (boxes[:, :2] >= boxes[:, 2:]).any(1)).any():
+            frames, boxes, scores = frames[~is_empty], boxes[~is_empty], scores[~is_empty]
         truth = self.ground_truth
         box, true, iou = truth.overlaps(frames, boxes)
         box, true, iou = (array[iou >= self.iou] for array in (box, true, iou))

@@ -29,7 +29,7 @@ class MeanAP(KeptMetric):
         check_multi_label(preds, labels)
         return host_or_pending(preds), *split_targets(labels)
 
-    def digest(self, measured: Sequence[Array]) -> tuple[HostArray, ...]:
+    def columns(self, measured: Sequence[Array]) -> tuple[HostArray, ...]:
         scores, positive, others = measured
         check_targets(others)
         return as_floats(scores), positive

@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from meters._errors import label_text
+from meters._errors import WarnOnce, label_text
 from meters._runtime.arrays import Array
 from meters.metrics._base import Batch, MeanMetric, checked_ks
-from meters.metrics._classes import IGNORED, count_misses, measure_ranks, read_ranks
+from meters.metrics._classes import IGNORED, Ranked, count_misses, measure_ranks, read_ranks
 
 
 @dataclass(frozen=True, init=False)
@@ -33,6 +33,10 @@ class MultiHead(MeanMetric):
         object.__setattr__(self, "heads", heads)
         object.__setattr__(self, "ks", checked_ks(ks))
 
+    @cached_property
+    def _once(self) -> WarnOnce:
+        return WarnOnce()
+
     @property
     def keys(self) -> tuple[str, ...]:
         return tuple(key for head in ("", *self.heads) for key in self._keys_of(head))
@@ -48,10 +52,9 @@ class MultiHead(MeanMetric):
                 f"{name}[{head!r}]": self._of_head(name, getattr(batch, name), head) for name in _BY_HEAD
             }
         arrays = batch.arrays(self, **given)
-        measured = []
+        measured: list[Any] = []
         for head, preds, labels in zip(self.heads, arrays[::2], arrays[1::2], strict=True):
-            ranks = measure_ranks(preds, labels, -100, f"[{head!r}]")
-            measured += [len(ranks), *ranks]
+            measured += measure_ranks(preds, labels, -100, f"[{head!r}]")
         if len({tuple(preds.shape[:-1]) for preds in arrays[::2]}) > 1:
             shapes = ", ".join(str(tuple(preds.shape)) for preds in arrays[::2])
             raise ValueError(
@@ -60,10 +63,10 @@ class MultiHead(MeanMetric):
         return measured
 
     def digest(self, measured: Sequence[Array]) -> list[tuple[str, float, int]]:
-        ranks, classes, items = {}, {}, iter(measured)
-        for head in self.heads:
-            own = list(islice(items, next(items)))
-            ranks[head], classes[head] = read_ranks(own, -100, f"[{head!r}]"), own[0]
+        ranks, classes, size = {}, {}, len(Ranked._fields)
+        for index, head in enumerate(self.heads):
+            ranked = Ranked(*measured[index * size : (index + 1) * size])
+            ranks[head], classes[head] = read_ranks(ranked, -100, self._once, f"[{head!r}]"), ranked.classes
         # All heads are in the top k when the worst one is. A row that any head ignores doesn't count.
         every = np.array(list(ranks.values()))
         ranks[""], classes[""] = (

@@ -65,7 +65,7 @@ class MultiView(KeptMetric):
         check_shapes(preds, labels)
         return host_or_pending(ids), host_or_pending(preds), host_or_pending(labels), 0
 
-    def digest(self, measured: Sequence[Array]) -> tuple[HostArray, ...]:
+    def columns(self, measured: Sequence[Array]) -> tuple[HostArray, ...]:
         ids, scores, labels, others = measured
         check_targets(others)
         if (ids < 0).any():

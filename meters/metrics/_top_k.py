@@ -8,10 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from meters._errors import whole_number
-from meters._runtime.arrays import Array, HostArray, is_pending
+from meters._errors import WarnOnce, whole_number
+from meters._runtime.arrays import Array, HostArray, is_float, is_pending, is_tensor
 from meters.metrics._base import Batch, MeanMetric, Totals, Unscored, checked_ks
 from meters.metrics._classes import (
+    Ranked,
+    checked_dim,
+    class_axis,
     count_misses,
     count_on_device,
     is_small,
@@ -29,18 +32,24 @@ _MOST_ROWS_SENT = 2**14  # A device counts more rows than this itself, or their 
 class TopK(MeanMetric):
     """`TopK(1, 5)` gives `top1_err` and `top5_err`, in percent of the rows not ignored.
 
-    Classes are the last axis of `preds`, and `labels` has the other axes; soft labels count as their
-    argmax. Equal scores rank by class index. A k above the number of classes is left out.
+    The classes are the last axis of `preds` or axis 1, whichever fits `labels`, or `class_dim`. Soft labels
+    count as their argmax. Equal scores rank by class index. A k above the number of classes is left out.
     """
 
     ks: tuple[int, ...]
-    ignore_index: int | None
+    ignore_index: int | None = -100
+    class_dim: int | None = None
 
-    def __init__(self, *ks: int, ignore_index: int | None = -100) -> None:
+    def __init__(self, *ks: int, ignore_index: int | None = -100, class_dim: int | None = None) -> None:
         if ignore_index is not None:
             ignore_index = whole_number("ignore_index", ignore_index, -(2**63))
         object.__setattr__(self, "ks", checked_ks(ks or (1, 5)))
         object.__setattr__(self, "ignore_index", ignore_index)
+        object.__setattr__(self, "class_dim", checked_dim(class_dim))
+
+    @cached_property
+    def _once(self) -> WarnOnce:
+        return WarnOnce()
 
     @cached_property
     def keys(self) -> tuple[str, ...]:
@@ -56,22 +65,37 @@ class TopK(MeanMetric):
 
     def measure(self, batch: Batch) -> Sequence[Array]:
         preds, labels = batch.preds_and_labels(self)
+        if preds.ndim > 2 or self.class_dim is not None:
+            preds, labels = self._with_classes_last(preds, labels)
         if is_small(preds, labels, self.ignore_index):
             return _SCORES, preds, labels
         if is_pending(preds) and math.prod(preds.shape[:-1]) > _MOST_ROWS_SENT:
-            return _COUNTS, preds.shape[-1], count_on_device(preds, labels, self.ignore_index, (0, *self.ks))
+            counts = count_on_device(preds, labels, self.ignore_index, (0, *self.ks))
+            return _COUNTS, preds.shape[-1], is_float(preds), counts
         return _RANKS, *measure_ranks(preds, labels, self.ignore_index)
 
     def digest(self, measured: Sequence[Array]) -> Totals | Unscored:
-        form, first, second = measured[:3]
-        if form == _SCORES:
-            return self._keys_for(first.shape[1]), first, second
+        if measured[0] == _SCORES:
+            _, preds, labels = measured
+            return self._keys_for(preds.shape[1]), preds, labels
+        form, classes, scores_are_floats, *rest = measured
         if form == _COUNTS:
-            rows, *misses = read_counts(second, first)
+            rows, *misses = read_counts(classes, scores_are_floats, rest[0], self._once)
         else:
-            rows, *misses = count_misses(read_ranks(measured[1:], self.ignore_index), self._bounds)
-        keys = self._keys_for(first)
-        return [(key, 100.0 * missed, rows) for key, missed in zip(keys, misses, strict=False)]
+            ranks = read_ranks(Ranked(classes, scores_are_floats, *rest), self.ignore_index, self._once)
+            rows, *misses = count_misses(ranks, self._bounds)
+        return [(key, 100.0 * n, rows) for key, n in zip(self._keys_for(classes), misses, strict=False)]
+
+    def _with_classes_last(self, preds: Array, labels: Array) -> tuple[Array, Array]:
+        shape, given = tuple(preds.shape), tuple(labels.shape)
+        axis = class_axis(shape, given, self.class_dim, self._once)
+        if axis is None and self.class_dim is not None:
+            raise ValueError(
+                f"labels has shape {given}, which doesn't fit preds {shape} with class_dim={self.class_dim}"
+            )
+        if axis is None or axis == len(shape) - 1:
+            return preds, labels
+        return _moved_last(preds, axis), _moved_last(labels, axis) if given == shape else labels
 
     def _keys_for(self, classes: int) -> tuple[str, ...]:
         return self.keys if self.ks[-1] <= classes else self.keys[: bisect_right(self.ks, classes)]
@@ -80,3 +104,7 @@ class TopK(MeanMetric):
         misses = np.add.reduceat(host_ranks(preds, labels) >= self._bounds[1:, None], starts, 1, np.int64)
         totals: list[list[float]] = (100.0 * misses).tolist()
         return totals
+
+
+def _moved_last(array: Array, axis: int) -> Array:
+    return array.movedim(axis, -1) if is_tensor(array) else np.moveaxis(array, axis, -1)

@@ -50,7 +50,15 @@ PATTERNS = (
         high=100,
     ),
     KeyPattern(
-        r"^max_(map|precision|recall|f1|auc)$", "max_map", "The highest of that score in any epoch so far."
+        r"^max_(map|precision|recall|f1|auc|macro_f1|miou|balanced_acc|r2)$",
+        "max_map",
+        "The highest of that score in any epoch so far.",
+    ),
+    KeyPattern(r"^min_(rmse|mae)$", "min_rmse", "The lowest of that error in any epoch so far."),
+    KeyPattern(
+        r"^(f1|iou|precision|recall)/.+$",
+        "iou/road",
+        "That score of one class, as a fraction; null if the class didn't occur. From PerClass.",
     ),
     KeyPattern(r"^dt_.+$", "dt_forward", "Mean seconds per iteration in the section of that name.", low=0),
     KeyPattern(r"^lr/.+$", "lr/head", "The latest of one of several learning rates."),

@@ -54,6 +54,12 @@ class MeterStats(Stats):
     """Top-1 error in percent: a median or a mean, as `loss` is."""
     top5_err: Percent | None = None
     """Top-5 error in percent: a median or a mean, as `loss` is."""
+    rmse: Tally | None = None
+    """The root of the mean squared error over the record's span. From Regression."""
+    mae: Tally | None = None
+    """The mean absolute error over the record's span. From Regression."""
+    r2: Tally | None = None
+    """The coefficient of determination over the record's span. From Regression."""
     ranks: Count | None = None
     """The number of ranks that the record covers."""
     rank: Count | None = None
@@ -107,6 +113,14 @@ class _Scores(MeterStats):
     """The number of false negatives. From Binary."""
     incomplete_videos: Tally | None = None
     """The number of videos that were scored on fewer than `num_clips` clips. From MultiView."""
+    macro_f1: Tally | None = None
+    """The mean F1, or Dice, of the classes that occur, as a fraction. From PerClass."""
+    miou: Tally | None = None
+    """The mean intersection over union of the classes that occur, as a fraction. From PerClass."""
+    balanced_acc: Tally | None = None
+    """The mean recall of the classes among the labels, in percent. From PerClass."""
+    confusion: list[list[Tally | None]] | Tally | None = None
+    """A row of counts for each true class, by predicted class. From PerClass with `matrix`."""
 
 
 class _Epoch(_Scores):
@@ -152,6 +166,10 @@ class ValEpochStats(_Val, _Epoch):
     """The lowest `top5_err` of any epoch so far, in percent."""
     is_best: bool | None = None
     """Whether the key that the meter follows is better than in every earlier epoch."""
+    best_by: str | Tally | None = None
+    """What `is_best` follows, such as `min_top1_err`."""
+    since_best: Tally | None = None
+    """Passes since the best one, over resumes: 0 at a best."""
 
 
 class _Loader(Stats):
@@ -193,7 +211,7 @@ MODEL_OF_TYPE = {kind: model for model in MODELS for kind in get_args(model.mode
 PLACED_TYPES = ("train_iter", "train_epoch", "val_iter", "val_epoch")
 POSITION_KEYS = ("epoch", "cur_epoch", "iter", "step")
 
-SCORE_KEYS = frozenset(wire_keys(_Scores).keys() - wire_keys(MeterStats).keys())
+SCORE_KEYS = frozenset(wire_keys(_Scores).keys() - wire_keys(MeterStats).keys()) | {"rmse", "mae", "r2"}
 
 _BOOKKEEPING = {key for model in MODELS for key in wire_keys(model)} - SCORE_KEYS
 # `batches` and `first_batch_time` are a loader's measurements, and in other records a user's own keys.

@@ -9,7 +9,9 @@ from meters.sinks._screens import Bar, screen
 from meters.sinks._stdout import surviving_stdout
 
 _MOST_VALUES = 8
-_LEFT_OUT = {"grad_norm", "tp", "fp", "tn", "fn"}
+_LEFT_OUT = {"grad_norm", "tp", "fp", "tn", "fn", "confusion"}
+_BY_CLASS = ("f1/", "iou/", "precision/", "recall/")
+_LONGEST_VECTOR = 4
 
 
 class Console:
@@ -38,7 +40,8 @@ class Console:
 
 def _values(wire: dict[str, Any], *, ended: bool) -> str:
     keys = [key for key in wire if is_measurement(key) and key not in _LEFT_OUT and not key.startswith("lr/")]
-    keys.sort(key=lambda key: key != "loss")
+    keys = [key for key in keys if not _is_detail(key, wire)]
+    keys.sort(key=lambda key: (key != "loss", key != str(wire.get("best_by"))[4:]))
     shown = [key for key in keys if key != "lr"][:_MOST_VALUES] + ["lr"] * ("lr" in wire)
     parts = [f"{key} {_number(wire[key])}" for key in shown]
     if wire.get("samples_per_sec") is not None:
@@ -53,6 +56,13 @@ def _values(wire: dict[str, Any], *, ended: bool) -> str:
     if wire.get("nonfinite"):
         parts.append(f"non-finite: {', '.join(wire['nonfinite'])}")
     return _printable("  ".join(parts))
+
+
+def _is_detail(key: str, wire: dict[str, Any]) -> bool:
+    """A value of one class, an element of a long vector, or a matrix."""
+    vector, _, index = key.rpartition("/")
+    is_element = index.isdecimal() and f"{vector}/{_LONGEST_VECTOR}" in wire
+    return is_element or isinstance(wire[key], list) or ("macro_f1" in wire and key.startswith(_BY_CLASS))
 
 
 def _rank(wire: dict[str, Any]) -> str | None:

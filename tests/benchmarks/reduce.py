@@ -60,7 +60,7 @@ def main():
     for _ in meter.track(range(10)):
         feed(meter)
     report = meter._epoch_report(0, ended=True)
-    sent = pickle.dumps((report, None, meter._settings.terms("epoch", 0), ({}, {})))
+    sent = pickle.dumps((report, None, meter._settings.terms("epoch", 0), ({}, meter._bests.history)))
     seconds = alternate({"merge": lambda: merged(report, [pickle.loads(sent)[0] for _ in range(1024)])})[
         "merge"
     ]

@@ -1,10 +1,12 @@
 """The manual's code runs, and its links lead somewhere."""
 
+import math
 import re
 from unittest import mock
 
 import pytest
 import torch
+from torchmetrics.functional.classification import multiclass_calibration_error, multiclass_jaccard_index
 
 from meters import parse_record
 from tests.support import ROOT, VALIDATOR, python, read_lines
@@ -48,12 +50,29 @@ def test_code_runs_and_writes_valid_records(page, tmp_path, monkeypatch):
 
 def test_the_recipes_give_what_they_promise(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_page(ROOT / "docs/recipes.md")
-    last = {name: read_lines(f"run/{name}.jsonl")[-1] for name in ("accumulation", "lm", "gan")}
+    names = run_page(ROOT / "docs/recipes.md")
+    last = {
+        name: read_lines(f"run/{name}.jsonl")[-1]
+        for name in ("accumulation", "lm", "gan", "perplexity", "masks", "stopping", "calibration")
+    }
     assert (last["accumulation"]["step"], last["accumulation"]["samples"]) == (3, 40)
     assert last["lm"]["tokens"] == 100 * 4 * 12
     assert [wire["step"] for wire in read_lines("run/lm.jsonl") if wire["_type"] == "val_epoch"] == [50, 100]
     assert {"d/real", "d/fake", "g", "lr/d", "lr/g"} <= set(last["gan"])
+    assert last["perplexity"]["ppl"] == math.exp(last["perplexity"]["loss"])
+    assert 0 < last["perplexity"]["mfu"] < 1
+    logits, masks = names["segmenter"](names["images"]), names["masks"]
+    assert last["masks"]["loss"] == pytest.approx(
+        names["F"].cross_entropy(logits, masks, ignore_index=255).item()
+    )
+    assert last["masks"]["miou"] == pytest.approx(
+        multiclass_jaccard_index(logits, masks, 3, ignore_index=255).item()
+    )
+    assert last["stopping"]["epoch"] == "5"
+    x, y = names["val_loader"].dataset.tensors
+    assert last["calibration"]["ece"] == pytest.approx(
+        multiclass_calibration_error(names["model"](x).softmax(1), y, 10).item()
+    )
 
 
 def test_the_trackers_get_flat_numbers(tmp_path, monkeypatch):

@@ -151,7 +151,7 @@ def test_many_float16_losses_neither_stall_nor_overflow():
     meter, one = TrainMeter(sinks=()), torch.ones((), dtype=torch.float16)
     for _ in range(100_000):
         meter.update_stats(loss=one)
-    meter.update_stats(extra={"each": torch.ones(100_000, dtype=torch.float16)})
+    meter.update_stats(extra={"each": torch.ones(100_000, dtype=torch.float16)}, mb_size=100_000)
     record = meter.log_epoch_stats()
     assert (record.loss, record["each"]) == (1.0, 1.0)
 

@@ -14,12 +14,12 @@ ADDED_KEYS = {"loss_max", "best_by", "since_best"}
 
 
 def comparable(events):
-    """Without the keys added since. The warning of a NaN isn't repeated after a resume any more."""
+    """Without the keys and warnings added since. That of a NaN isn't repeated after a resume any more."""
     for event in events:
         [(what, value)] = event.items()
         if isinstance(value, dict):
             yield what, list(flat({key: each for key, each in value.items() if key not in ADDED_KEYS}))
-        elif "was NaN" not in value:
+        elif "was NaN" not in value and "taken for samples" not in value:
             yield what, value
 
 
@@ -48,8 +48,10 @@ def sums_of(state):
                 "position": state.position.model_dump(exclude={"batches", "accum_steps"}),
                 "means": {key: (series.total, series.weight) for key, series in totals.series.items()},
                 "totals": totals.model_dump(include={"fed", "latest", "kept"}),
-                "sums": [part.model_dump(exclude={"peaks"}) for part in (totals.span, totals.past)],
-                "others": state.model_dump(include={"bests", "elapsed", "user_keys", "loss_is_per_sample"}),
+                "sums": [
+                    part.model_dump(exclude={"peaks", "metrics"}) for part in (totals.span, totals.past)
+                ],
+                "others": state.model_dump(include={"bests", "elapsed", "user_keys", "per_sample"}),
             }
         )
     )

@@ -3,9 +3,11 @@
 import math
 import weakref
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+import torchmetrics
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils._pytree import tree_leaves, tree_map
@@ -14,11 +16,42 @@ from torch.utils.data import DataLoader, DistributedSampler
 import meters.metrics
 from meters import MetersWarning, ValMeter
 from meters._meter import backlog
-from meters.metrics import Binary, FrameMAP, MeanAP, MultiHead, MultiView, TopK
+from meters._meter.settings import _checked_metrics
+from meters.metrics import (
+    Binary,
+    FrameMAP,
+    MeanAP,
+    Metric,
+    MultiHead,
+    MultiView,
+    PerClass,
+    Regression,
+    Score,
+    TopK,
+    TorchMetric,
+)
 from tests.meter.test_resume import through_torch
-from tests.support import metered
+from tests.support import metered, quiet
 
 ROWS = 41
+
+
+class Brier(Metric):
+    """A user's, with a vector among its sums."""
+
+    keys = {"brier": "min", "spread": None}  # noqa: RUF012
+
+    def sums(self, preds, labels):
+        if preds.shape != labels.shape:
+            raise ValueError(f"preds has shape {tuple(preds.shape)}")
+        return {"error": ((preds - labels) ** 2).sum(0), "rows": len(labels)}
+
+    def compute(self, sums):
+        return {"brier": sums["error"].sum() / sums["rows"], "spread": sums["error"].std()}
+
+
+def median_error(preds, labels):
+    return np.median(abs(preds - labels))
 
 
 def cases():
@@ -39,6 +72,26 @@ def cases():
             MultiView(3, "max", multi_label=True),
             {"preds": preds, "labels": targets[ids // 3], "ids": ids},
         ),
+        "PerClass": (PerClass(6), {"preds": preds, "labels": labels}),
+        "PerClass masks": (
+            PerClass(["a", "b", "c"], matrix=True),
+            {"preds": torch.rand(ROWS, 3, 2, 4), "labels": torch.randint(3, (ROWS, 2, 4))},
+        ),
+        "Regression": (Regression(), {"preds": preds, "labels": preds + 0.1 * targets}),
+        "Metric": (Brier(), {"preds": preds, "labels": targets}),
+        "Score": (Score("median", median_error, best="min"), {"preds": preds, "labels": targets}),
+        "TorchMetric sums": (
+            TorchMetric(torchmetrics.MeanAbsoluteError(), best="min"),
+            {"preds": preds, "labels": targets},
+        ),
+        "TorchMetric lists": (
+            TorchMetric(
+                torchmetrics.MetricCollection(
+                    [torchmetrics.CosineSimilarity(), torchmetrics.MeanSquaredError()]
+                )
+            ),
+            {"preds": preds, "labels": targets + 1.0},
+        ),
         "FrameMAP": (
             FrameMAP(truth),
             {"preds": {"boxes": boxes, "scores": preds}, "ids": torch.arange(ROWS) % 9},
@@ -53,9 +106,14 @@ def rows(update, which):
     return tree_map(lambda tensor: tensor[which].clone(), update)
 
 
+def bests(metric):
+    return _checked_metrics(metric)[0].bests
+
+
 def result(meter, metric):
     record = meter.log_epoch_stats()
-    return {key: record[key] for key in (*metric.keys, *metric.bests, "is_best")}
+    values = {key: record[key] for key in (*metric.keys, *bests(metric), "is_best")}
+    return values | ({"confusion": str(values["confusion"])} if "confusion" in values else {})
 
 
 def whole(name):
@@ -63,7 +121,7 @@ def whole(name):
     meter, _ = metered(ValMeter, metrics=metric)
     meter.update_stats(**update)
     values = result(meter, metric)
-    assert values[metric.bests[0]] > 0
+    assert values[bests(metric)[0]] > 0
     return pytest.approx(values)
 
 
@@ -98,8 +156,22 @@ def padded_job(name, samples):
 
 
 @every_metric
-def test_three_ranks_with_padding_give_the_same(pools, name):
-    assert pools[3].run(padded_job, name, torch.arange(ROWS).split(1)) == [whole(name)] * 3
+@pytest.mark.parametrize("size", [2, 3])
+def test_ranks_with_padding_give_the_same(pools, name, size):
+    assert pools[size].run(padded_job, name, torch.arange(ROWS).split(1)) == [whole(name)] * size
+
+
+def uneven_job(name):
+    metric, update = cases()[name]
+    meter = ValMeter(metrics=metric, process_group=dist.group.WORLD, log_period=2, sinks=())
+    for batch in meter.track([[], torch.arange(30).split(4), [torch.arange(30, ROWS)]][dist.get_rank()]):
+        meter.update_stats(**rows(update, batch))
+    return result(meter, metric)
+
+
+@every_metric
+def test_uneven_and_empty_ranks_give_the_same(pools, name):
+    assert pools[3].run(uneven_job, name) == [whole(name)] * 3
 
 
 def test_a_padded_frame_with_several_boxes_counts_once(pools):
@@ -131,7 +203,7 @@ def test_an_empty_epoch_works(either_path, name):
     with pytest.warns(MetersWarning, match="empty"):
         assert not meter.log_epoch_stats().is_best
     meter.update_stats(**rows(update, slice(0)))
-    assert result(meter, metric)[metric.bests[0]] == (0 if name == "FrameMAP" else None)
+    assert result(meter, metric)[bests(metric)[0]] == (0 if name == "FrameMAP" else None)
 
 
 @every_metric
@@ -142,7 +214,7 @@ def test_a_wrong_shape_is_a_clear_error_that_changes_nothing(either_path, name, 
     metric, update = cases()[name]
     meter = ValMeter(metrics=metric, sinks=())
     meter.update_stats(**update)
-    with pytest.raises(ValueError, match=r"preds.*\(|\(.*preds"):
+    with pytest.raises(ValueError, match=r"preds.*\(|\(.*preds|^TorchMetric"):
         meter.update_stats(**update | {"preds": tree_map(spoil, update["preds"])})
     assert result(meter, metric) == whole(name)
 
@@ -155,6 +227,7 @@ def test_another_number_of_classes_in_one_epoch_is_refused():
     assert meter.log_epoch_stats().map == 1
 
 
+@quiet
 @every_metric
 def test_nan_scores_are_never_rewarded(either_path, name):
     metric, update = cases()[name]
@@ -164,7 +237,10 @@ def test_nan_scores_are_never_rewarded(either_path, name):
     meter, _ = metered(ValMeter, metrics=metric)
     meter.update_stats(**update)
     values = result(meter, metric)
-    assert {values[best] for best in metric.bests} == {100 if name == "TopK" else 0}
+    worst = {"TopK": 100} | dict.fromkeys(
+        ("Regression", "Metric", "Score", "TorchMetric")
+    )  # None is no best.
+    assert {values[best] for best in bests(metric)} == {worst.get(name.split()[0], 0)}
 
 
 @every_metric

@@ -236,3 +236,31 @@ def test_a_bad_value_is_a_clear_error(metric, update, message):
 def test_a_bad_spec_is_an_error_when_it_is_made(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("box", [[0.5, 0.1, 0.1, 0.9], [0.1, 0.9, 0.5, 0.1], [0.1, 0.1, 0.1, 0.9]])
+def test_a_box_with_no_area_is_dropped(box):
+    true = [0.1, 0.1, 0.5, 0.9]
+    meter = ValMeter(metrics=FrameMAP([(1, true, 0)]), sinks=())
+    meter.update_stats(preds={"boxes": [box, true], "scores": [[0.9], [0.5]]}, ids=[1, 1])
+    assert meter.log_epoch_stats().map == 1
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda p, y: (p, y),
+        lambda p, y: (p[:, None], y),
+        lambda p, y: (p, y[:, None]),
+        lambda p, y: (torch.stack([1 - p, p], 1), y),
+        lambda p, y: (torch.stack([1 - p, p], -1), y),
+    ],
+)
+def test_binary_takes_masks_of_any_shape(either_path, form):
+    torch.manual_seed(0)
+    scores, masks = torch.rand(3, 4, 5), torch.randint(2, (3, 4, 5))
+    meter = ValMeter(metrics=Binary(), sinks=())
+    preds, labels = form(scores, masks)
+    meter.update_stats(preds=preds, labels=labels, valid=2)
+    record, real = meter.log_epoch_stats(), masks[:2].bool()
+    assert (record.tp, record.tn) == ((scores[:2] >= 0.5)[real].sum(), (scores[:2] < 0.5)[~real].sum())

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meters import ValMeter
+from meters import MetersWarning, ValMeter
 from meters.metrics import TopK, _classes, _ranking, _top_k
 from tests.support import metered, plain_rank
 
@@ -101,7 +101,9 @@ def test_soft_labels_count_as_their_argmax():
 def test_tokens_have_any_axes_and_can_be_ignored():
     preds = torch.eye(3)[torch.tensor([[0, 1, 2], [2, 2, 2]])]
     labels = torch.tensor([[0, 1, 1], [2, 0, 0]])
-    assert errors(preds, labels, TopK(1, ignore_index=0)) == {"top1_err": pytest.approx(100 / 3)}
+    assert errors(preds, labels, TopK(1, ignore_index=0, class_dim=-1)) == {
+        "top1_err": pytest.approx(100 / 3)
+    }
 
 
 def test_a_spec_is_frozen_and_checked():
@@ -140,3 +142,41 @@ def test_small_batches_that_wait_keep_their_order_among_others():
     for update in meter.track([each for other in others for each in (wrong, wrong, wrong, other)]):
         meter.update_stats(**update)
     assert [record.top1_err for record in records] == [10, 0, 100]
+
+
+@pytest.mark.parametrize("convert", [torch.clone, torch.Tensor.numpy])
+def test_the_classes_are_axis_1_or_the_last_and_a_doubt_warns_once(convert):
+    torch.manual_seed(0)
+    preds = torch.randn(8, 4, 4)
+    first, last = preds.argmax(1), preds.argmax(-1)
+    assert errors(convert(preds[..., :3]), first[:, :3]) == {"top1_err": 0}
+    assert errors(convert(preds), first, TopK(1, class_dim=1)) == {"top1_err": 0}
+    assert errors(convert(preds), preds.softmax(1), TopK(1, class_dim=1)) == {"top1_err": 0}
+    meter = ValMeter(sinks=())
+    with pytest.warns(MetersWarning, match="class_dim=1") as caught:
+        [meter.update_stats(preds=convert(preds), labels=last) for _ in range(2)]
+    assert (len(caught), meter.log_epoch_stats().top1_err) == (1, 0)
+    with pytest.raises(ValueError, match="class_dim=1"):
+        errors(preds[:, :3], last[:, :3], TopK(1, class_dim=1))
+
+
+def test_regression_targets_warn_and_name_their_metric():
+    with pytest.warns(MetersWarning, match=r"Regression\(\)"):
+        errors(torch.tensor([[0.2, 0.4]]), torch.tensor([[0.30, 0.31]]))
+
+
+@pytest.mark.parametrize(
+    ("preds", "labels", "advice"),
+    [
+        (torch.ones(2, 4, 3).long(), torch.ones(2, 4, 3).long(), "PerClass"),
+        (torch.ones(4).long(), torch.ones(4).long(), "PerClass"),
+        (torch.ones(4, 1), torch.full((4, 1), 2.5), "Regression"),
+        (torch.ones(4), torch.full((4,), 2.5), "Regression"),
+        (torch.ones(4, 1), torch.ones(4, 1).long(), "Binary"),
+        (torch.ones(2, 19), torch.tensor([3, 255]), "ignore_index"),
+    ],
+)
+def test_the_advice_fits_the_input(preds, labels, advice):
+    with pytest.raises(ValueError, match=advice) as caught:
+        errors(preds, labels)
+    assert "MeanAP" not in str(caught.value)

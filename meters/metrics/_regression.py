@@ -1,0 +1,89 @@
+"""RMSE, MAE and R²."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from meters._runtime.arrays import Array, as_array, is_pending, loaded_torch, to_numpy
+from meters.metrics._metric import Metric
+
+_WITHOUT_FLOAT64 = ("mps",)
+
+
+class Regression(Metric):
+    """`rmse`, `mae` and `r2`, from `preds` and `labels` of one shape, or `(N, 1)` with `(N,)`.
+
+    The columns of `(N, D)` are outputs, whose values are averaged as in scikit-learn. With more axes, all
+    elements are one output.
+    """
+
+    keys: ClassVar[Mapping[str, str | None]] = {"rmse": "min", "mae": "min", "r2": "max"}  # type: ignore[misc]
+
+    def sums(self, preds: Any, labels: Any) -> Mapping[str, Any]:
+        """R² needs the labels' variance, and plain sums of squares lose it for labels such as 1e6 ± 1.
+
+        So the labels are summed as offsets from the batch's centre. The centre is split in two parts of 12
+        bits, whose products and sums are exact.
+        """
+        preds, labels = _as_columns(preds, labels)
+        stack, rows = loaded_torch().stack if is_pending(labels) else np.array, len(labels)
+        errors, centre = preds - labels, _rounded(labels.sum(0) / rows, 24)
+        offsets, high = labels - centre, _rounded(centre, 12)
+        of_rows = stack([errors * errors, abs(errors), offsets, offsets * offsets]).sum(1)
+        low = centre - high
+        of_centre = _times(rows, stack([high, low, high * high, high * low, low * low]))
+        return {"rows": rows, "of_rows": of_rows, "of_both": centre * of_rows[2], "of_centre": of_centre}
+
+    def compute(self, sums: Mapping[str, Any]) -> Mapping[str, Any]:
+        rows = sums["rows"]
+        squared, absolute, offset, offset_squared = sums["of_rows"]
+        centre_offset = sums["of_both"]
+        high, low, high_squared, high_low, low_squared = sums["of_centre"].sum(0)
+        # The sum of the labels and of their squares, each less an origin near their mean.
+        origin = _rounded((high + low) / rows, 12)
+        first = (high - rows * origin) + low + offset
+        second = (high_squared - 2 * origin * high + rows * origin**2) + 2 * (high_low - origin * low)
+        second += low_squared + 2 * (centre_offset - origin * offset) + offset_squared
+        spread = second - first**2 / rows
+        # For labels that are all equal, scikit-learn gives 1 if the predictions are perfect, and else 0.
+        r2 = np.where(spread > 1e-20 * high_squared, 1 - squared / spread, squared == 0)
+        return {
+            "rmse": np.sqrt(squared / rows).mean(),
+            "mae": absolute.mean() / rows,
+            "r2": r2.mean() if rows > 1 else None,
+        }
+
+
+def _as_columns(preds: Any, labels: Any) -> tuple[Array, Array]:
+    """Both as `(rows,)` or `(rows, outputs)`, in the widest floats that their device has."""
+    if labels is None:
+        raise ValueError("preds was given without labels")
+    preds, labels = as_array("preds", preds), as_array("labels", labels)
+    shapes = tuple(preds.shape), tuple(labels.shape)
+    if shapes[0] != shapes[1] and (*shapes[0], 1) != shapes[1] and shapes[0] != (*shapes[1], 1):
+        raise ValueError(f"preds has shape {shapes[0]} and labels {shapes[1]}; pass both in one shape")
+    if len(shapes[0]) == len(shapes[1]) == 2 and shapes[0][1] > 1:
+        return _widened(preds), _widened(labels)
+    return _widened(preds).reshape(-1), _widened(labels).reshape(-1)
+
+
+def _widened(array: Array) -> Array:
+    if is_pending(array):
+        return array.float() if array.device.type in _WITHOUT_FLOAT64 else array.double()
+    return to_numpy(array).astype(np.float64, copy=False)
+
+
+def _rounded(values: Array, bits: int) -> Array:
+    """To that many significant bits, by Veltkamp's splitting."""
+    dropped = (53 if values.itemsize == 8 else 24) - bits
+    scaled = values * (2.0**dropped + 1)
+    return scaled - (scaled - values) if dropped else values
+
+
+def _times(rows: int, values: Array) -> Array:
+    """`rows * values`, exactly, as terms along a new axis. float32 needs one for each bit of `rows`."""
+    if values.itemsize == 8:
+        return (rows * values)[None]
+    bits = 1 << loaded_torch().arange(32, device=values.device)
+    return (bits & rows).reshape(-1, *[1] * values.ndim) * values

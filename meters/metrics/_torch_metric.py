@@ -1,0 +1,185 @@
+"""A TorchMetrics object, with its states in the meter's care."""
+
+import copy
+import math
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from meters._errors import label_text
+from meters._runtime.arrays import Array, HostArray, as_array, host_or_pending, is_tensor, loaded_torch
+from meters.metrics._base import Batch, Chunk, State, StateMetric, checked_best
+from meters.metrics._foreign import call, host_numbers, inputs, record_values
+from meters.metrics._summed import all_finite
+
+
+def is_torchmetrics(thing: object) -> bool:
+    library = sys.modules.get("torchmetrics")
+    return library is not None and isinstance(thing, library.Metric | library.MetricCollection)
+
+
+class TorchMetric(StateMetric):
+    """`TorchMetric(MulticlassAUROC(10), name="auroc")`, for a metric or a collection.
+
+    The keys are `name`, or those of the result, below `name/` if there is one. `best` is for the first.
+
+    A copy of the object sees each batch alone, from empty states. What it then holds is added up or kept,
+    and for the result it gets all of that back, as it would from as many ranks as there were batches.
+    """
+
+    has_vectors = True
+
+    def __init__(
+        self, metric: Any, *, name: str | None = None, best: Literal["min", "max"] | None = "max"
+    ) -> None:
+        if not is_torchmetrics(metric):
+            raise TypeError(f"metric must be a TorchMetrics metric or collection, not {metric!r}")
+        self._name, self._best = None if name is None else label_text("name", name), checked_best(best)
+        self._metric = copy.deepcopy(metric)
+        self._device: Any = None
+        self._parts = []  # The metric, a collection's members, and what a wrapper holds.
+        for part in filter(is_torchmetrics, self._metric.modules()):
+            if hasattr(part, "_defaults"):
+                part.sync_on_compute = part._to_sync = part.compute_on_cpu = False
+                self._parts.append(part)
+            else:  # Members would be grouped by whether their states are equal after one batch.
+                part._enable_compute_groups, part._groups_checked, part._groups = False, False, {}
+        is_collection = not hasattr(self._metric, "_defaults")
+        self._keys = tuple(map(self._key, self._metric.keys())) if is_collection else (self._key(None),)
+        self._main = self._keys[0] if self._keys else None
+
+    def __str__(self) -> str:
+        return f"TorchMetric({type(self._metric).__name__})"
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """As far as they are known before there is a result."""
+        return self._keys
+
+    @property
+    def bests(self) -> tuple[str, ...]:
+        return (f"{self._best}_{self._main}",) if self._best and self._main else ()
+
+    @property
+    def identity(self) -> str:
+        return f"TorchMetric({', '.join(type(part).__name__ for part in self._parts)})"
+
+    def measure(self, batch: Batch) -> Sequence[Array]:
+        given = inputs(batch)
+        return () if given is None else call(str(self), self._states_after, *map(_as_tensors, given))
+
+    def digest(self, measured: Sequence[Array]) -> State | None:
+        if not measured:
+            return State()
+        sums, chunk, arrays = {}, [], iter(measured[1:])
+        for (name, part, state), count in zip(self._states(), measured[0], strict=True):
+            own = [np.asarray(next(arrays)) for _ in range(count)]
+            if _is_sum(part, state):
+                sums[name] = host_numbers(name, own[0])
+            else:
+                chunk += _flattened(own)
+        has_nan = any(column.dtype.kind == "f" and np.isnan(column).any() for column in chunk)
+        return State(sums, tuple(chunk)) if all_finite(sums) and not has_nan else None
+
+    def results(self, sums: Mapping[str, HostArray], columns: Chunk) -> Mapping[str, Any]:
+        if not sums and not columns:
+            return dict.fromkeys(self._keys)
+        result = call(str(self), self._compute, sums, columns)
+        named = result if isinstance(result, Mapping) else {None: result}
+        values = record_values(str(self), {self._key(key): value for key, value in named.items()})
+        self._main = next((key for key in map(self._key, named) if key in values), None)
+        return values
+
+    def _key(self, key: str | None) -> str:
+        if key is None:
+            return self._name or type(self._metric).__name__
+        return key if self._name is None else f"{self._name}/{key}"
+
+    def _states(self) -> Iterator[tuple[str, Any, str]]:
+        for index, part in enumerate(self._parts):
+            for state in part._defaults:
+                yield f"{index}.{state}", part, state
+
+    def _empty(self, device: Any) -> None:
+        if device != self._device:
+            self._metric.to(device)
+            self._device = device
+        for _, part, state in self._states():
+            default = part._defaults[state]
+            setattr(part, state, default.clone() if is_tensor(default) else [])
+        for part in self._parts:
+            part._computed, part._update_count = None, 1
+
+    def _states_after(self, preds: Any, labels: Any) -> list[Any]:
+        """How many arrays each state has after this batch, and then all of those."""
+        self._empty(next((tensor.device for tensor in _tensors_in([preds, labels])), "cpu"))
+        self._metric.update(*([preds] if labels is None else [preds, labels]))
+        counts, arrays = [], []
+        for _, part, state in self._states():
+            value = getattr(part, state)
+            own = value if isinstance(value, list) else [value]
+            counts.append(len(own))
+            own = [value - part._defaults[state]] if _is_sum(part, state) else own
+            arrays += [host_or_pending(as_array(f"the state {state!r}", each)) for each in own]
+        return [tuple(counts), *arrays]
+
+    def _compute(self, sums: Mapping[str, HostArray], columns: Chunk) -> Any:
+        torch, pairs = loaded_torch(), zip(columns[::2], columns[1::2], strict=True)
+        self._empty("cpu")
+        for name, part, state in self._states():
+            if _is_sum(part, state):
+                value = torch.tensor(sums[name])
+                value = value + part._defaults[state].to(value.dtype)
+            else:
+                value = [torch.tensor(array) for array in _unflattened(*next(pairs))]
+                if is_tensor(part._defaults[state]):
+                    reduce = part._reductions[state]
+                    value = value[0] if len(value) == 1 else (reduce or _same)(torch.stack(value))
+            setattr(part, state, value)
+        try:
+            return self._metric.compute()
+        finally:
+            self._empty("cpu")
+
+
+def _is_sum(part: Any, state: str) -> bool:
+    sums = sys.modules["torchmetrics.utilities.data"].dim_zero_sum
+    return part._reductions[state] is sums and is_tensor(part._defaults[state])
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _as_tensors(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_tensors(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(_as_tensors, value))
+    return loaded_torch().tensor(value.copy()) if isinstance(value, np.ndarray) else value
+
+
+def _tensors_in(value: Any) -> Iterator[Any]:
+    if is_tensor(value):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _tensors_in(each)
+
+
+def _flattened(arrays: Sequence[HostArray]) -> list[HostArray]:
+    """Arrays of any shapes as two columns: all their elements, and each one's number of axes and shape."""
+    elements = [array.reshape(-1) for array in arrays if array.size] or [np.zeros(0, bool)]
+    shapes = [number for array in arrays for number in (array.ndim, *array.shape)]
+    return [np.concatenate(elements), np.array(shapes, np.int64)]
+
+
+def _unflattened(elements: HostArray, shapes: HostArray) -> Iterator[HostArray]:
+    numbers, start = iter(shapes.tolist()), 0
+    for axes in numbers:
+        shape = [next(numbers) for _ in range(axes)]
+        end = start + math.prod(shape)
+        yield elements[start:end].reshape(shape)
+        start = end
