@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import warnings
+from collections.abc import Sized
 from importlib import import_module
 from types import FrameType
 from typing import Any
@@ -88,3 +89,11 @@ def local_path(name: str, path: "str | os.PathLike[str]") -> str:
             "pass a local path, and upload the file afterwards"
         )
     return os.path.abspath(os.path.expanduser(path))
+
+
+def known_length(thing: object) -> int | None:
+    # A DataLoader over an IterableDataset has a __len__ that raises.
+    try:
+        return len(thing) if isinstance(thing, Sized) else None
+    except (TypeError, NotImplementedError):
+        return None

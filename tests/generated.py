@@ -12,6 +12,7 @@ from meters.schemas._patterns import PATTERNS
 from meters.schemas._records import MODELS
 
 ROOT = Path(__file__).parent.parent
+INTEGRATIONS = ("integrations.lightning", "integrations.transformers")
 MARKER = "<!-- The rest of this page is written by `make schemas`. -->\n"
 
 
@@ -50,7 +51,10 @@ def key_tables():
 
 
 def signatures():
-    for package in (meters, *(import_module(f"meters.{name}") for name in meters._PACKAGES)):
+    for package in (
+        meters,
+        *(import_module(f"meters.{name}") for name in (*meters._PACKAGES, *INTEGRATIONS)),
+    ):
         for name in package.__all__:
             yield from describe(f"{package.__name__}.{name}", getattr(package, name))
 
@@ -64,8 +68,10 @@ def describe(name, thing):
         signature = inspect.signature(thing)
         bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
         yield f"{name}{inspect.Signature(bare)}"
-    # What a meter calls on a metric is no concern of users.
-    if inspect.isclass(thing) and (not name.startswith("meters.metrics") or name.endswith(".Metric")):
+    # What a meter calls on a metric, or a trainer on a callback, is no concern of users.
+    if inspect.isclass(thing) and (
+        not name.startswith(("meters.metrics", "meters.integrations")) or name.endswith(".Metric")
+    ):
         for member, value in inspect.getmembers(thing):
             function = value.fget if isinstance(value, property) else value
             if not member.startswith("_") and str(getattr(function, "__module__", "")).startswith("meters."):

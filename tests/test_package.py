@@ -16,6 +16,7 @@ MAY_IMPORT = {
     "logs": {"schemas"},
     "metrics": {"schemas", "_runtime"},
     "_meter": {"schemas", "_runtime", "sinks", "metrics"},
+    "integrations": {"_runtime", "sinks", "_meter", "integrations"},
 }
 
 PLAIN_NUMBERS = """
@@ -39,7 +40,9 @@ def test_generated_files_have_not_drifted():
 
 def test_a_meter_loads_no_heavy_library():
     code = "from meters import *; import sys; TrainMeter(sinks=()).peek(); print(*sys.modules)"
-    assert not {"torch", "pandas", "polars", "matplotlib", "rich"} & set(python("-c", code).stdout.split())
+    assert not {"torch", "pandas", "polars", "matplotlib", "rich", "wandb", "mlflow"} & set(
+        python("-c", code).stdout.split()
+    )
 
 
 @pytest.mark.parametrize("package", MAY_IMPORT)

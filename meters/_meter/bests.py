@@ -53,9 +53,14 @@ class Bests:
         self.history = history
 
     def warnings(self, wire: dict[str, Any]) -> list[str]:
-        best = self._chosen
-        if best and best[4:] not in wire and self._once.is_new("best"):
-            return [f"best is {best!r}, but the epoch has no {best[4:]!r}, so is_best is false"]
+        best = self._chosen or wire.get("best_by")
+        is_expected = self._chosen or any(metric.has_vectors for metric in self._metrics)
+        value = wire.get(best[4:], []) if isinstance(best, str) and is_expected else None
+        if isinstance(value, list) and self._once.is_new("best"):
+            return [
+                f"best is {best!r}, but the epoch has no {str(best)[4:]!r} that is one number, "
+                "so is_best is false"
+            ]
         return []
 
     def _always_kept(self) -> list[str]:

@@ -30,6 +30,10 @@ class _Inputs(dict[str, Any]):
             raise _Null
         return value
 
+    def get(self, key: str, default: Any = None) -> Any:
+        self.read.append(key)
+        return super().get(key, default)
+
 
 def checked_derived(derived: Derived | None) -> Derived:
     if derived is not None and not (isinstance(derived, Mapping) and all(map(callable, derived.values()))):

@@ -60,7 +60,7 @@ class Inputs:
                 if type(error) is float and 0.0 <= error <= 100.0:
                     means[key] = error
                 elif error is not None:
-                    means[key], needs_check = update.take(key, error), True
+                    means[key], needs_check = self._take(update, key, key, error), True
             if preds is not None:
                 self._keys.check_not_computed(means)
         if extra is not None:
@@ -140,6 +140,11 @@ class Inputs:
     def load(self, per_sample: Sequence[str]) -> None:
         self.per_sample = set(per_sample)
 
+    def _take(self, update: Update, key: str, name: str, value: Any) -> Value:
+        """In a loader's last batch of one, a key that has been per sample still is."""
+        is_sample = key in self.per_sample and self._loader.is_batch_of_one
+        return update.take(name, value, one_is_a_sample=is_sample)
+
     def _read_loss(self, update: Update, loss: Any, size: int | None, labels: Any) -> Value:
         if (number := host_number(loss)) is not None:
             return number
@@ -191,15 +196,14 @@ class Inputs:
     def _read_weight(self, update: Update, weight: Any, size: int | None) -> Value:
         if (number := host_number(weight)) is not None:
             return number
-        return update.take(
-            "weight", weight, one_is_a_sample=size in (None, 1) and "weight" in self.per_sample
-        )
+        is_sample = "weight" in self.per_sample or len(update.loss_parts) == 2  # A loss for each label.
+        return update.take("weight", weight, one_is_a_sample=size in (None, 1) and is_sample)
 
     def _agreed_size(self, update: Update, mb_size: int | None, labels: Any, weight: Value) -> int | None:
         """The number of samples, padding included. Every per-sample value must agree with it."""
         given: dict[str, Value] = {"loss": update.means.get("loss"), "weight": weight}
         own = {name: len(value) for name, value in given.items() if is_per_sample(value)}
-        update.noted().per_sample.update(own)
+        update.noted().per_sample.update(own, (key for key, x in update.means.items() if is_per_sample(x)))
         sizes = {} if mb_size is None else {"mb_size": int(mb_size)}
         sizes |= {} if labels is None else {"labels": _length(labels)}
         sizes = sizes or dict(list(own.items())[:1])
@@ -252,7 +256,7 @@ class Inputs:
             seen.add(key)
             if key not in known:
                 self._keys.claim(argument, key, update.noted().keys)
-            into[key] = update.take(f"{argument}[{key!r}]", value)
+            into[key] = self._take(update, key, f"{argument}[{key!r}]", value)
 
     def _padding(self, update: Update, valid: Any, size: int | None, *, scored: bool) -> Padding | None:
         if valid is None:

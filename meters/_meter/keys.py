@@ -67,6 +67,13 @@ class Keys:
                 )
             claims[written] = argument if written == key else f"the rate of counts[{key!r}]"
 
+    def is_free(self, key: str, argument: str) -> bool:
+        """Whether `argument` has this key already, or could claim it."""
+        if key in self.users:
+            return self.users[key] == argument
+        is_taken = self._is_reserved(key) or key in self._own_keys or self._is_element(key)
+        return not is_taken and key.isprintable()
+
     def accept(self, claims: dict[str, str]) -> None:
         self.users.update(claims)
         for key, argument in claims.items():

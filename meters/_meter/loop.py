@@ -35,9 +35,13 @@ class Loop:
         self.open: int | None = None  # The iteration that has had a tracked batch, and hasn't ended.
         self.fed_at: int | None = None  # The step at the last update.
         self.due = False  # A log point was reached, and has no record yet.
+        # Where a trainer counts the steps: its count, and by how much one iteration last raised it.
+        self.trainer_step: int | None = None
+        self._steps_per_iteration = 1
         self._batches: int | None = None  # In an epoch, as the loader declares.
         self._accum_steps = 1
-        self._real_iters: tuple[int, int] | None = None  # A total that proved wrong, and the right one.
+        # A total that proved wrong, and the right one.
+        self._real_iters: tuple[int, int] | None = None
         self.epoch_iters = settings.epoch_iters  # What follows from those three.
 
     def enter_epoch(self, epoch: int) -> None:
@@ -51,9 +55,10 @@ class Loop:
 
     def batches_began(self, epoch: int, batches: int | None, start: int, accum_steps: int) -> None:
         self.enter_epoch(epoch)
-        self._batches, self._accum_steps, self.iterations = batches, accum_steps, start // accum_steps
-        if self._real_iters and self.iterations >= self._real_iters[1]:
-            self._real_iters = None  # That loop was only a part of the epoch.
+        self.iterations = start // accum_steps
+        if batches != self._batches or (self._real_iters and self.iterations >= self._real_iters[1]):
+            self._real_iters = None  # That was another loader, or only a part of the epoch.
+        self._batches, self._accum_steps = batches, accum_steps
         self._settle_total()
 
     def batch_asked(self, continues: bool = False) -> None:
@@ -61,6 +66,8 @@ class Loop:
         phase = self.phase
         if phase in CLOCK_OFF:
             self._timer.begin_epoch()
+        elif phase is BETWEEN and not continues and self.open is None:
+            self._timer.drop_iteration()  # A pause since the last iteration has left a stretch behind.
         self._timer.start(continues or phase is WORKING or (phase is LOADING and self.is_fed))
         self.phase = LOADING
 
@@ -115,6 +122,11 @@ class Loop:
                 f"{first}, so samples may count twice; pass start=, or call reset() to run the epoch again"
             )
 
+    def trainer_stepped(self, step: int) -> None:
+        if self.trainer_step is not None and step > self.trainer_step:
+            self._steps_per_iteration = step - self.trainer_step
+        self.trainer_step = step
+
     def logged(self) -> None:
         self.due = False
 
@@ -134,6 +146,12 @@ class Loop:
     def epoch_ended(self, epoch: int) -> None:
         self.epoch, self.default_epoch = epoch, epoch + 1
 
+    def forget_length(self) -> None:
+        """A loop that is dropped, such as a sanity check, says nothing about an epoch's length."""
+        if self.phase is EXHAUSTED:
+            self._real_iters = None
+            self._settle_total()
+
     def reset(self) -> None:
         self.phase, self.first_epoch, self.open, self.iterations, self.due = IDLE, None, None, 0, False
         if self.is_fed:
@@ -146,13 +164,22 @@ class Loop:
 
     def remaining(self, epoch: int, *, ended: bool) -> tuple[int, int] | None:
         """The iterations and the epochs to come, if that is known. For a val meter, those of this pass."""
-        epoch_iters, max_epoch = self.epoch_iters, self._settings.max_epoch
-        if self._settings.mode != "train":
-            max_epoch = epoch + 1
-        if epoch_iters is None or max_epoch is None:
-            return None
-        epochs = max(max_epoch - epoch - 1, 0)
-        return (0 if ended else max(epoch_iters - self.iterations, 0)) + epochs * epoch_iters, epochs
+        settings, epoch_iters = self._settings, self.epoch_iters
+        max_epoch = settings.max_epoch if settings.mode == "train" else epoch + 1
+        in_epoch = 0 if ended or epoch_iters is None else max(epoch_iters - self.iterations, 0)
+        remaining = None
+        if epoch_iters is not None and max_epoch is not None:
+            epochs = max(max_epoch - epoch - 1, 0)
+            remaining = in_epoch + epochs * epoch_iters, epochs
+        if settings.max_steps is not None:
+            steps = max(settings.max_steps - self.shown_step, 0) // self._steps_per_iteration
+            epochs = -(max(steps - in_epoch, 0) // -epoch_iters) if epoch_iters else 0
+            remaining = min((steps, epochs), remaining or (steps, epochs))
+        return remaining
+
+    @property
+    def shown_step(self) -> int:
+        return self.step if self.trainer_step is None else self.trainer_step
 
     def dump(self) -> checkpoint.Position:
         return checkpoint.Position(

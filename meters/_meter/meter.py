@@ -7,7 +7,7 @@
 
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 from threading import RLock
@@ -15,6 +15,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from meters._errors import WarnOnce, warn, whole_number
 from meters._meter import checkpoint
+from meters._meter.attempt import Attempt
 from meters._meter.backlog import Backlog
 from meters._meter.bests import Bests, History
 from meters._meter.derived import Derived
@@ -38,6 +39,7 @@ from meters.schemas._fields import write_progress
 from meters.schemas._records import Stats
 
 T = TypeVar("T")
+Self = TypeVar("Self", bound="Meter[Any, Any]")
 IterStats = TypeVar("IterStats", bound=Stats)
 EpochStats = TypeVar("EpochStats", bound=Stats)
 
@@ -49,10 +51,13 @@ class Meter(Generic[IterStats, EpochStats]):
     __slots__ = (
         *("_backlog", "_batches", "_bests", "_group", "_inputs", "_keys", "_loader", "_lock"),
         *("_loop", "_once", "_outbox", "_sections", "_settings", "_timer", "_totals"),
+        *("_attempt", "_times_data", "_train"),
     )
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, train: "TrainMeter | None" = None) -> None:
+        self._settings, self._train = settings, train
+        self._times_data = True
+        self._attempt = Attempt(settings.config)
         self._lock = RLock()  # For threads. Re-entrant, so neither a sink nor a signal handler can deadlock.
         self._once = WarnOnce()
         self._group = Group(settings, self._once)
@@ -60,7 +65,7 @@ class Meter(Generic[IterStats, EpochStats]):
         self._sections = Sections(self._timer)
         self._loop = Loop(settings, self._timer)
         self._batches: Batches | None = None
-        self._loader = LoaderInfo(drops_repeats=settings.mode != "train")
+        self._loader = LoaderInfo(drops_repeats=settings.mode != "train", has_group=self._group.communicates)
         self._bests = Bests(settings, self._once)
         self._keys = Keys(settings, self._bests.names, self._once)
         self._inputs = Inputs(settings.metrics, self._keys, self._loader, self._once)
@@ -113,7 +118,7 @@ class Meter(Generic[IterStats, EpochStats]):
         length = length_of(batches)
         total = None if length is None else start + length
         begin = partial(self._begin_batches, batches, cur_epoch, total, start, accum_steps)
-        return Tracked(begin, batches) if length is None else SizedTracked(begin, batches)
+        return (Tracked if length is None else SizedTracked)(begin, batches, self._training_paused)
 
     def iter_tic(self) -> None:
         """Mark the start of an iteration, before its batch is drawn."""
@@ -158,7 +163,7 @@ class Meter(Generic[IterStats, EpochStats]):
             self._loader.learn(loader, start, is_fed)
             if self._batches is not None:
                 self._batches.replaced()
-            self._batches = Batches(loop, self._loader, self._end_iteration, start, accum_steps)
+            self._batches = Batches(loop, self._loader, self._end_iteration, total, start, accum_steps)
             return self._batches
 
     def _end_iteration(self, index: int) -> Letter | None:
@@ -224,6 +229,7 @@ class Meter(Generic[IterStats, EpochStats]):
         return Report(
             epoch=epoch,
             step=self._loop.step,
+            shown_step=self._shown_step(),
             timestamp=time.time(),
             elapsed=self._timer.elapsed(),
             eta=None if remaining is None else self._timer.pace.time_for(*remaining),
@@ -231,18 +237,26 @@ class Meter(Generic[IterStats, EpochStats]):
             latest=self._totals.latest,
             sums=sums,
             iterations=times.iterations,
-            seconds=times.by_key(),
+            seconds=times.by_key(self._times_data),
             duration=times.duration,
             gpu=devices.peak_memory(self._backlog.device),
             memory=machine.memory(),
             is_fed=self._totals.is_fed,
         )
 
+    def _shown_step(self) -> int:
+        return self._loop.shown_step if self._train is None else self._train._steps_done()
+
     def _locate(self) -> int:
-        """This rank. Its sinks run if it is the one that writes."""
+        """This rank, just before a record. Its sinks run if it is the one that writes."""
         if not self._group.is_located:
             self._group.locate()
             self._outbox.open(self._group.writes)
+        if self._train is not None and self._train._attempt.lacks_start:
+            self._train._locate()
+            self._train._deliver()
+        if self._attempt.lacks_start:
+            self._outbox.announce(self._attempt.start(machine.environment(self._backlog.device)))
         return self._group.rank
 
     def _deliver(self) -> None:
@@ -252,7 +266,7 @@ class Meter(Generic[IterStats, EpochStats]):
     # An epoch.
 
     def _log_epoch(self, cur_epoch: int | None, extra: Mapping[str, Any] | None, step: int | None) -> Any:
-        with self._lock:
+        with self._lock, self._training_paused():
             # Delivered last, so that a sink that raises can't keep the epoch open, or other ranks waiting.
             try:
                 letter, warnings = self._post_epoch(cur_epoch, extra, step)
@@ -285,7 +299,7 @@ class Meter(Generic[IterStats, EpochStats]):
         terms = self._settings.terms("epoch", epoch)
         report, notes = self._group.reduce(report, fault, terms, (given, self._bests.history))
 
-        report = report if step is None else replace(report, step=step)
+        report = report if step is None else replace(report, shown_step=step)
         wire = epoch_record(self._settings, self._keys, report, self._locate(), [given for given, _ in notes])
         bests = self._bests.judge(wire, [bests for _, bests in notes])
         wire["_env"] = machine.environment(self._backlog.device)
@@ -326,7 +340,12 @@ class Meter(Generic[IterStats, EpochStats]):
             )
 
     def _epoch(self, cur_epoch: int | None) -> int:
-        return self._loop.default_epoch if cur_epoch is None else whole_number("cur_epoch", cur_epoch, 0)
+        if cur_epoch is not None:
+            return whole_number("cur_epoch", cur_epoch, 0)
+        return self._loop.default_epoch if self._train is None else self._train._loop.epoch
+
+    def _training_paused(self) -> AbstractContextManager[None]:
+        return nullcontext() if self._train is None else self._train.paused()
 
     def _drop_epoch(self) -> None:
         for part in (
@@ -343,13 +362,14 @@ class Meter(Generic[IterStats, EpochStats]):
     def reset(self) -> None:
         """Drop the epoch so far. Bests and the step count stay."""
         with self._lock:
+            self._loop.forget_length()
             self._drop_epoch()
 
     def peek(self) -> EpochStats:
         """This rank's epoch record so far. Nothing is emitted, reset or communicated."""
         with self._lock:
             self._drain()
-            report = self._epoch_report(self._loop.default_epoch, ended=False)
+            report = self._epoch_report(self._epoch(None), ended=False)
             wire = epoch_record(self._settings, self._keys, report, self._group.rank)
             self._bests.judge(wire, [self._bests.history])
         record: EpochStats = Letter(wire | {"_env": machine.environment(self._backlog.device)}).record
@@ -362,14 +382,33 @@ class Meter(Generic[IterStats, EpochStats]):
         record: IterStats | EpochStats | None = None if letter is None else letter.record
         return record
 
+    # A run.
+
     def close(self) -> None:
-        """Close the sinks that the meter made. Optional: no record waits for it."""
-        with self._lock:
+        """Write `run_end` if there is a `config`, send what is queued, and close the meter's own files."""
+        self._close(None)
+
+    def __enter__(self: Self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._close(error)
+
+    def _close(self, error: BaseException | None) -> None:
+        with self._lock, ExitStack() as whatever_happens:
+            whatever_happens.callback(self._outbox.close)
+            whatever_happens.callback(self._deliver)
+            whatever_happens.callback(self._end_attempt, error)
             self._catch_up()
-            try:
-                self._deliver()
-            finally:
-                self._outbox.close()
+
+    def _end_attempt(self, error: BaseException | None) -> None:
+        if self._attempt.lacks_end:
+            self._locate()
+            self._outbox.announce(self._attempt.end(self._shown_step(), self._timer.elapsed(), error))
+
+    def _follow_trainer(self, *, times_data: bool) -> None:
+        """For the callbacks. Where no hook brackets the loader, `dt_data` and `dt_net` are left out."""
+        self._times_data = times_data
 
     # A checkpoint.
 
@@ -407,6 +446,7 @@ class Meter(Generic[IterStats, EpochStats]):
             self._loop.load(stored.position)
             self._timer.load(stored.elapsed, stored.pace, stored.timer if is_own else None)
             self._bests.keep(History(stored.bests, stored.since_best))
+            self._attempt.resume(stored.position.step)
             self._inputs.load(stored.per_sample)
             if is_own:
                 self._totals.load(stored.totals)
@@ -418,14 +458,15 @@ class Meter(Generic[IterStats, EpochStats]):
         """A copy is a new meter that resumes from this one: a process has its own clock, rank and files."""
         return (
             self._settings,
+            self._train,
             Meter.state_dict(self),
             self._outbox.last and self._outbox.last.wire,
             vars(self),
         )
 
     def __setstate__(self, pickled: tuple[Any, ...]) -> None:
-        settings, state, last, attributes = pickled
-        Meter.__init__(self, settings)
+        settings, train, state, last, attributes = pickled
+        Meter.__init__(self, settings, train)
         Meter.load_state_dict(self, state)
         if last is not None:
             self._outbox.remember(last)
@@ -457,6 +498,8 @@ class TrainMeter(Meter[TrainIterStats, TrainEpochStats]):
         write_rank: The rank whose sinks run, counted within the group if there is one. None is every rank.
         sync_iters: Reduce iteration records too. Every rank must then reach the same log points.
         derived: More keys, each a function of a record's others: `{"ppl": lambda r: math.exp(r["loss"])}`.
+        max_steps: The step at which training ends, unless `max_epoch` comes first. It is enough for an `eta`.
+        config: The run's settings. With it, the log has a `run_start`, and at `close` a `run_end`.
     """
 
     def __init__(
@@ -472,6 +515,8 @@ class TrainMeter(Meter[TrainIterStats, TrainEpochStats]):
         write_rank: int | None = 0,
         sync_iters: bool = False,
         derived: Derived | None = None,
+        max_steps: int | None = None,
+        config: Any = None,
     ) -> None:
         settings = Settings(
             "train",
@@ -484,7 +529,9 @@ class TrainMeter(Meter[TrainIterStats, TrainEpochStats]):
             process_group=process_group,
             write_rank=write_rank,
             derived=derived,
+            config=config,
             sync_iters=sync_iters,
+            max_steps=max_steps,
         )
         super().__init__(settings)
 
@@ -552,6 +599,13 @@ class TrainMeter(Meter[TrainIterStats, TrainEpochStats]):
         record: TrainEpochStats = self._log_epoch(cur_epoch, extra, None)
         return record
 
+    def _steps_done(self) -> int:
+        """For a val meter. Inside the loop's body, an iteration that has had its last update counts too."""
+        loop = self._loop
+        if loop.trainer_step is not None or not loop.is_fed or loop.phase is Phase.EXHAUSTED:
+            return loop.shown_step
+        return loop.step + (loop.open is None or self._batches is None or self._batches.ends_iteration)
+
 
 class ValMeter(Meter[ValIterStats, ValEpochStats]):
     """Measures passes over a val or test set, and remembers the best one.
@@ -566,13 +620,15 @@ class ValMeter(Meter[ValIterStats, ValEpochStats]):
 
         {"_type":"val_epoch","_v":1,"epoch":"3/90","top1_err":31.2,"min_top1_err":31.2,"is_best":true,...}
 
-    It takes the arguments of `TrainMeter` but `sync_iters`, and these:
+    It takes the arguments of `TrainMeter` but `sync_iters` and `max_steps`, and these:
 
     Args:
         best: The key that `is_best` follows, such as `"min_loss"` or `"max_bleu"`. By default the first
             metric's main key, or the loss where only that was fed.
         mode: `"test"` writes `test_iter` and `test_epoch`.
         name: Tells two val sets apart.
+        train: Records take this meter's epoch and step, and by default its `max_epoch` and `sinks`. It is
+            paused during a tracked pass.
     """
 
     def __init__(
@@ -590,9 +646,16 @@ class ValMeter(Meter[ValIterStats, ValEpochStats]):
         mode: Literal["val", "test"] = "val",
         name: str | None = None,
         derived: Derived | None = None,
+        train: TrainMeter | None = None,
+        config: Any = None,
     ) -> None:
         if mode not in ("val", "test"):
             raise ValueError(f"mode must be 'val' or 'test', not {mode!r}")
+        if train is not None:
+            if not isinstance(train, TrainMeter):
+                raise TypeError(f"train must be a TrainMeter, not {train!r}")
+            max_epoch = train._settings.max_epoch if max_epoch is None else max_epoch
+            sinks = train._settings.sinks if sinks is None else sinks
         settings = Settings(
             mode,
             epoch_iters,
@@ -604,10 +667,11 @@ class ValMeter(Meter[ValIterStats, ValEpochStats]):
             process_group=process_group,
             write_rank=write_rank,
             derived=derived,
+            config=config,
             best=best,
             name=name,
         )
-        super().__init__(settings)
+        super().__init__(settings, train)
 
     def update_stats(
         self,

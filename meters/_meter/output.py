@@ -10,6 +10,7 @@ from meters._errors import local_path
 from meters.schemas._base import Wire, in_order
 from meters.schemas._records import MODEL_OF_TYPE
 from meters.sinks._json_lines import JsonLines
+from meters.sinks._mlflow import MLflow
 from meters.sinks._stdout import print_json
 
 Sink: TypeAlias = str | os.PathLike[str] | Callable[[Any], object]
@@ -94,6 +95,10 @@ class Outbox:
             raise
         return letter
 
+    def announce(self, wire: Wire) -> None:
+        """Queue a record that is no measurement, and so doesn't become `last`."""
+        self.waiting.append(Letter(wire, self._sinks))
+
     def remember(self, wire: Wire) -> None:
         """Have `last` be a record that was delivered before."""
         self.last = Letter(wire)
@@ -115,3 +120,6 @@ class Outbox:
     def close(self) -> None:
         for sink in self._made:
             sink.close()
+        for sink in self._sinks:
+            if isinstance(sink, MLflow):
+                sink.flush()

@@ -1,19 +1,21 @@
 """What a loader tells about its samples: how many there are, and what is special about its last batch."""
 
 import sys
-from collections.abc import Hashable, Sized
+from collections.abc import Hashable
 from typing import Any
 
-from meters._errors import warn
-from meters._meter import checkpoint
+from meters._errors import known_length, warn
+from meters._meter import accelerate, checkpoint
 from meters._meter.checkpoint import LastBatch
+from meters._runtime import ranks
 from meters.metrics._base import Padding
 
 
 class LoaderInfo:
     """What is known of this pass's loaders. It is saved, as a resumed pass may get only their batches."""
 
-    def __init__(self, *, drops_repeats: bool) -> None:
+    def __init__(self, *, drops_repeats: bool, has_group: bool) -> None:
+        self._has_group = has_group
         self._drops_repeats = drops_repeats  # Only validation does: in training, a repeat is trained on.
         self.reset()
 
@@ -25,12 +27,20 @@ class LoaderInfo:
         self._pieces: dict[Hashable, int] = {}  # The last batch's samples so far, for each kind of update.
 
     def learn(self, loader: Any, start: int, is_fed: bool) -> None:
+        # Among several ranks, a meter with no group may be fed gathered values, which have no padding left.
+        is_own_data = self._has_group or ranks.place()[1] == 1
+        bar: Any = getattr(sys.modules.get("tqdm"), "tqdm", ())
+        while is_own_data and isinstance(loader, bar):
+            loader = loader.iterable
         sampler = _distributed_sampler(loader)
+        prepared = accelerate.last_batch(loader) if is_own_data and self._drops_repeats else None
         if not start and self._drops_repeats:  # Several loaders may feed one pass.
             earlier = self.dataset_size if is_fed else 0
-            size = known_length(getattr(loader, "dataset", None))
+            size = known_length(accelerate.whole_dataset(loader))
             self.dataset_size = None if size is None or earlier is None else earlier + size
-        if sampler is not None or not start:
+        if prepared is not None:
+            self._expect(prepared)
+        elif sampler is not None or not start:
             padded = _padded_batch(loader, sampler) if self._drops_repeats else None
             self._expect(padded or _short_batch(loader))
         self.in_last_batch = False
@@ -42,13 +52,17 @@ class LoaderInfo:
         self.in_last_batch, size = False, self._last and self._last.size
         if finished and size and any(fed % size for fed in self._pieces.values()):
             warn(
-                f"the last batch has {size} samples, one of them padding, but its updates had another "
+                f"the last batch has {size} samples, some of them padding, but its updates had another "
                 "number of rows, so the padding may be counted; pass valid= to update_stats"
             )
 
     @property
     def is_padding_alone(self) -> bool:
         return self.in_last_batch and self._last is not None and self._last.repeats == self._last.size
+
+    @property
+    def is_batch_of_one(self) -> bool:
+        return self.in_last_batch and self._last is not None and self._last.size == 1
 
     def padding(self, kind: Hashable, rows: int | None) -> Padding | None:
         """The padding of the next update of this kind. The last batch may be fed whole, or piece by piece."""
@@ -91,14 +105,6 @@ class LoaderInfo:
         self._last, self.last_index = last, None if last is None else last.index
 
 
-def known_length(thing: object) -> int | None:
-    # A DataLoader over an IterableDataset has a __len__ that raises.
-    try:
-        return len(thing) if isinstance(thing, Sized) else None
-    except (TypeError, NotImplementedError):
-        return None
-
-
 def _short_batch(loader: Any) -> LastBatch | None:
     batcher: Any = getattr(loader, "batch_sampler", None)
     # A subclass may group its samples in any way.
@@ -126,9 +132,9 @@ def _padded_batch(loader: Any, sampler: Any) -> LastBatch | None:
     """
     if sampler is None:
         return None
-    samples, ranks, own = len(sampler.dataset), sampler.num_replicas, len(sampler)
+    samples, size, own = len(sampler.dataset), sampler.num_replicas, len(sampler)
     # A subclass that deals differently, such as one that doesn't pad, is not ours to correct.
-    if not own == -(samples // -ranks) == len(range(sampler.rank, samples, ranks)) + 1:
+    if not own == -(samples // -size) == len(range(sampler.rank, samples, size)) + 1:
         return None
     batcher = getattr(loader, "batch_sampler", None)
     batch_size = 1 if batcher is None else getattr(batcher, "batch_size", None)
@@ -137,5 +143,5 @@ def _padded_batch(loader: Any, sampler: Any) -> LastBatch | None:
         return LastBatch(index=batches - 1, size=None, full_size=None, repeats=1) if batches else None
     if own % batch_size and getattr(batcher, "drop_last", False):
         return None
-    index, size = divmod(own - 1, batch_size)
-    return LastBatch(index=index, size=size + 1, full_size=batch_size, repeats=1)
+    index, before = divmod(own - 1, batch_size)
+    return LastBatch(index=index, size=before + 1, full_size=batch_size, repeats=1)

@@ -42,8 +42,10 @@ class Group:
         if size > 1:
             self.rank = rank
             self._once.warn(
-                f"this meter has no process_group, so its numbers are those of rank {rank} alone, of {size}; "
-                "pass process_group=dist.group.WORLD to cover every rank"
+                f"this meter has no process_group, so its numbers are those of rank {rank} alone, of {size}. "
+                "If each rank feeds its own batches, pass process_group=dist.group.WORLD. If you feed values "
+                "that are gathered already, as by gather_for_metrics, they are complete: pass no group, "
+                "which would count each sample again"
             )
 
     def reduce(
@@ -129,6 +131,7 @@ def merged(own: Report, reports: Sequence[Report]) -> Report:
     return replace(
         own,
         step=step,
+        shown_step=max(report.shown_step for report in reports),
         eta=max((report.eta for report in reports if report.eta is not None), default=None),
         series={key: Series.merged(key, parts) for key, parts in series.items()},
         latest=latest,

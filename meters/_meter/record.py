@@ -25,7 +25,8 @@ class Report:
     """What one rank knows of a span or an epoch; or several ranks, merged."""
 
     epoch: int
-    step: int
+    step: int  # By the meter's own count.
+    shown_step: int
     timestamp: float
     elapsed: float
     eta: float | None
@@ -118,7 +119,7 @@ def _place_and_times(settings: Settings, report: Report, iteration: str | None) 
     wire["epoch"] = write_progress(report.epoch + 1, settings.max_epoch)
     if iteration:
         wire["iter"] = iteration
-    wire["step"], wire["timestamp"], wire["elapsed"] = report.step, report.timestamp, report.elapsed
+    wire["step"], wire["timestamp"], wire["elapsed"] = report.shown_step, report.timestamp, report.elapsed
 
     iterations, seconds, eta = report.iterations or 1, report.seconds, report.eta
     wire["time_diff"] = seconds["dt"] / iterations

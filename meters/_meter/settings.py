@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from meters._errors import label_text, whole_number
+from meters._meter.config import plain_config
 from meters._meter.derived import Derived, checked_derived
 from meters._meter.output import Sinks, checked_sinks
 from meters._runtime import ranks
@@ -29,6 +30,8 @@ class Settings:
         process_group: Any,
         write_rank: int | None,
         derived: Derived | None,
+        config: Any,
+        max_steps: int | None = None,
         sync_iters: bool = False,
         best: str | None = None,
         name: str | None = None,
@@ -36,10 +39,12 @@ class Settings:
         self.mode = mode  # "train", "val" or "test".
         self.epoch_iters = _optional_number("epoch_iters", epoch_iters, 0)
         self.max_epoch = _optional_number("max_epoch", max_epoch, 1)
+        self.max_steps = _optional_number("max_steps", max_steps, 1)
         self.log_period = whole_number("log_period", log_period, 1)
         self.window_size = _optional_number("window_size", window_size, 1) or self.log_period
         self.metrics = _checked_metrics(TopK(1, 5) if metrics is None else metrics)
         self.derived = checked_derived(derived)
+        self.config = None if config is None else plain_config(config)
         self.sinks = checked_sinks(sinks)
         self.process_group = process_group
         self.write_rank = _optional_number("write_rank", write_rank, 0)

@@ -36,7 +36,7 @@ class Times:
             added(self.sections, other.sections),
         )
 
-    def by_key(self) -> dict[str, float]:
+    def by_key(self, with_data: bool) -> dict[str, float]:
         """The seconds behind `dt`, `dt_data` and sections. Untimed iterations count as the others' mean."""
         busy, data = self.busy, self.data
         if self.untimed_iters == self.iterations:
@@ -44,6 +44,8 @@ class Times:
         elif self.untimed_iters:
             scale = self.iterations / (self.iterations - self.untimed_iters)
             busy, data = busy * scale, data * scale
+        if not with_data:
+            return {"dt": busy, **self.sections}
         return {"dt": busy, "dt_data": min(data, busy), "dt_net": max(busy - data, 0.0), **self.sections}
 
 

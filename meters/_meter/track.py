@@ -1,10 +1,12 @@
 """A loop over batches, turned into a meter's events."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from typing import Generic, TypeVar
 
+from meters._errors import known_length
 from meters._meter.loop import Loop
-from meters._meter.padding import LoaderInfo, known_length
+from meters._meter.padding import LoaderInfo
 
 T = TypeVar("T")
 
@@ -12,7 +14,7 @@ T = TypeVar("T")
 class Batches:
     """Counts one loop's batches into iterations. `track` drives it, and so can a trainer's hooks.
 
-    For each batch: `loop.batch_asked`, `arrived`, the updates, `finished`. Then `ran_out`, or `left`.
+    First `asked`. For each batch: `arrived`, the updates, `finished`. Then `ran_out`, or `left`.
     """
 
     def __init__(
@@ -20,14 +22,21 @@ class Batches:
         loop: Loop,
         loader: LoaderInfo,
         end_iteration: Callable[[int], object],
+        total: int | None,
         start: int,
         accum_steps: int,
     ) -> None:
         self.loop, self._loader, self._end_iteration = loop, loader, end_iteration
         self._epoch, self._done, self._accum_steps = loop.epoch, start, accum_steps
-        self._is_current = True
+        self._total, self._is_current = total, True
 
-    def arrived(self) -> None:
+    def asked(self) -> None:
+        self.loop.batch_asked()
+
+    def arrived(self, index: int | None = None) -> None:
+        """A trainer that may skip batches gives the `index`."""
+        if index is not None:
+            self._done = index
         if self.loop.first_epoch is None:
             self.loop.enter_epoch(self._epoch)  # The epoch was ended or reset inside the loop.
         self.loop.batch_arrived(self._done // self._accum_steps)
@@ -52,6 +61,11 @@ class Batches:
             self._loader.leave_last_batch(finished=False)
             self.loop.batches_left()
 
+    @property
+    def ends_iteration(self) -> bool:
+        """Whether the present batch is the last of its iteration."""
+        return (self._done + 1) % self._accum_steps == 0 or self._done + 1 == self._total
+
     def replaced(self) -> None:
         """A later loop has begun, which this one must not disturb when it is collected."""
         self._is_current = False
@@ -60,8 +74,13 @@ class Batches:
 class Tracked(Generic[T]):
     """The batches, timed and logged as they are drawn."""
 
-    def __init__(self, begin: Callable[[], Batches], batches: Iterable[T]) -> None:
-        self._begin, self._batches = begin, batches
+    def __init__(
+        self,
+        begin: Callable[[], Batches],
+        batches: Iterable[T],
+        context: Callable[[], AbstractContextManager[None]],
+    ) -> None:
+        self._begin, self._batches, self._context = begin, batches, context
         self._cursor: Iterator[T] | None = None
 
     def __iter__(self) -> Iterator[T]:
@@ -73,18 +92,19 @@ class Tracked(Generic[T]):
         return next(self._cursor)
 
     def _follow(self) -> Iterator[T]:
-        events = self._begin()
-        try:
-            events.loop.batch_asked()
-            for batch in self._batches:
-                events.arrived()
-                yield batch
-                del batch  # Or two would be alive while the next one loads.
-                events.finished()
-                events.loop.batch_asked(continues=True)
-            events.ran_out()
-        finally:
-            events.left()
+        with self._context():
+            events = self._begin()
+            try:
+                events.asked()
+                for batch in self._batches:
+                    events.arrived()
+                    yield batch
+                    del batch  # Or two would be alive while the next one loads.
+                    events.finished()
+                    events.loop.batch_asked(continues=True)
+                events.ran_out()
+            finally:
+                events.left()
 
 
 class SizedTracked(Tracked[T]):

@@ -19,7 +19,7 @@ class Notes:
     keys: dict[str, str] = field(default_factory=dict)  # That it is the first to use.
     # If it is of a padded batch: its kind, and its rows.
     pieces: list[tuple[Hashable, int | None]] = field(default_factory=list)
-    per_sample: set[str] = field(default_factory=set)  # Which of `loss` and `weight` are.
+    per_sample: set[str] = field(default_factory=set)  # The keys that are, and perhaps `weight`.
 
 
 class Update:

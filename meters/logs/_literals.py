@@ -62,7 +62,7 @@ def plain(value: Any, depth: int = 1) -> Any:
         return {plain(key): plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="replace").decode()
-    if type(value) is int and abs(value) >= 2**63:
+    if type(value) is int and not -(2**63) <= value < 2**64:
         return float(value) if abs(value) < 1e308 else None
     return None if type(value) is float and not math.isfinite(value) else value
 

@@ -9,7 +9,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]")
 _OPENING = re.compile(r"""\{\s{0,8}["']""")
 _TAG = re.compile(r"""json_stats:\s{0,8}(?:\{\s{0,8}(?:["']|$)|$)""")
 _TYPE = re.compile(r"""["']_type["']\s{0,8}:\s{0,8}["']([^"']{0,40})(["']?)""")
-_OUR_TYPE = re.compile("(?i)(train|val|test|loader)_")
+_OUR_TYPE = re.compile("(?i)(train|val|test|loader|run)_")
 _MEASURE = re.compile(
     r"""["'](?:(?:cur_)?(?:epoch|iter)|iteration|(?:total_|train_)?loss|top1_err)["']\s{0,8}:\s{0,8}["']?[0-9]"""
 )

@@ -109,7 +109,7 @@ class Table:
                 yield key, np.ma.array(sum(counts.values(), np.zeros(len(self), np.int64)), mask=absent)
                 for each, column in counts.items():
                     yield self._free(f"nonfinite/{each}"), np.ma.array(column, mask=absent)
-            elif key not in _LEFT_OUT:
+            elif key not in _LEFT_OUT and not (key == "best_by" and self._types(key) == {str}):
                 yield self._free(key) if key in TABLE_COLUMNS else key, self._column(key)
 
     def _free(self, name: str) -> str:

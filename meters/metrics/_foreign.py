@@ -34,7 +34,7 @@ def inputs(batch: Batch) -> tuple[Any, Any] | None:
     return None if _is_empty(preds) and (labels is None or _is_empty(labels)) else (preds, labels)
 
 
-def host_numbers(name: str, value: Any) -> HostArray:
+def as_64_bits(name: str, value: Any) -> HostArray:
     """A number, an array or a tensor, as int64 or float64. This waits for a device."""
     if type(value) is np.ndarray and value.dtype.char in "dl" and value.itemsize == 8:
         return value
@@ -51,7 +51,11 @@ def record_values(metric: str, results: Mapping[str, Any]) -> dict[str, Any]:
         if result is None or isinstance(result, float):
             values[key] = None if result is None else _finite(float(result))
             continue
-        array = call(metric, host_numbers, f"the result {key!r}", result)
+        if isinstance(result, list | tuple) and any(map(is_tensor, result)):
+            raise ValueError(
+                f"{metric}: the result {key!r} is several tensors, such as a curve, and no value to log"
+            )
+        array = call(metric, as_64_bits, f"the result {key!r}", result)
         if array.ndim == 1:
             values |= {f"{key}/{index}": _finite(each) for index, each in enumerate(array.tolist())}
         else:

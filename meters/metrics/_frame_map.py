@@ -59,6 +59,7 @@ class FrameMAP(KeptMetric):
         # A sample may be a frame with any number of boxes, so a repeat can't be cut off by its place.
         # Its boxes are marked, and `compute` drops those that it has from another batch too.
         marked = padding is not None and padding.repeats
+        repeats = 0 if padding is None or not marked else (padding.size or 1) - padding.valid or 1
         if padding is not None and not marked and padding.valid != padding.size:
             if padding.size not in (None, len(frames)):
                 raise ValueError("for FrameMAP, valid counts boxes; pass it without an mb_size in frames")
@@ -67,21 +68,21 @@ class FrameMAP(KeptMetric):
             host_or_pending(frames),
             host_or_pending(boxes),
             host_or_pending(scores),
-            int(marked),
+            repeats,
             int(is_pending(frames)),
         )
 
     def columns(self, measured: Sequence[Array]) -> tuple[HostArray, ...]:
         if not measured:
             return ()
-        frames, boxes, scores, marked, unnumbered = measured
+        frames, boxes, scores, repeats, unnumbered = measured
         try:
             frames = self._numbered(frames) if unnumbered else frames
         except TypeError as error:
             raise ValueError(str(error)) from None
         marks = np.zeros(len(frames), np.uint8)
-        if marked and len(frames):  # The repeat comes last.
-            marks[frames == frames[-1]] = _MAY_REPEAT
+        if repeats and len(frames):  # They come last.
+            marks[np.isin(frames, list(dict.fromkeys(frames[::-1].tolist()))[:repeats])] = _MAY_REPEAT
             marks[-1] = _ENDS_BATCH
         return frames, boxes.astype(np.float64), as_floats(scores), marks
 

@@ -8,11 +8,21 @@ from typing import Any
 import numpy as np
 
 from meters._errors import WarnOnce, label_text, whole_number
-from meters._runtime.arrays import Array, HostArray, as_array, is_float, is_pending, is_tensor, loaded_torch
+from meters._runtime.arrays import (
+    Array,
+    HostArray,
+    as_array,
+    host_or_pending,
+    is_float,
+    is_pending,
+    is_tensor,
+    loaded_torch,
+)
 from meters.metrics._classes import checked_dim, class_axis
 from meters.metrics._metric import Metric
 
 _BY_CLASS = ("f1", "iou", "precision", "recall")
+_BAD_INDEX = -(2**14)
 
 
 class PerClass(Metric):
@@ -74,8 +84,8 @@ class PerClass(Metric):
         limit = f"outside 0 to {len(self._names) - 1}"
         if bad := sums["true"][-1]:
             raise ValueError(
-                f"labels holds {bad} values {limit}; if one marks what is not to count, such as 255, "
-                "pass it as ignore_index"
+                f"labels holds {bad} values {limit}, or soft rows that don't sum to 1; if a value marks "
+                "what is not to count, such as 255, pass it as ignore_index"
             )
         if bad := sums["predicted"][-1]:
             raise ValueError(f"preds holds {bad} class indices {limit}")
@@ -104,10 +114,12 @@ class PerClass(Metric):
             raise ValueError("preds was given without labels")
         preds, labels = as_array("preds", preds), as_array("labels", labels)
         shape, given = tuple(preds.shape), tuple(labels.shape)
+        is_one_hot = self._class_dim is not None and shape == given
+        # Masks often keep a channel axis, and are often floats.
+        if not is_float(preds) and not is_one_hot and _without_channel(shape) == _without_channel(given):
+            return preds, None, _whole(labels)
         if len(shape) == len(given) > 1 and given[1] == 1 != shape[1]:
-            labels, given = labels[:, 0], given[:1] + given[2:]  # Masks often keep a channel axis.
-        if shape == given and not is_float(preds) and not is_float(labels):
-            return preds, None, labels
+            labels, given = labels[:, 0], _without_channel(given)
         axis = class_axis(shape, given, self._class_dim, self._once, len(self._names))
         if axis is None or (given != shape and is_float(labels)):
             raise ValueError(
@@ -115,7 +127,7 @@ class PerClass(Metric):
                 "pass integer labels, with preds as integers of that shape, "
                 f"or as scores for {len(self._names)} classes"
             )
-        return *_argmax(preds, axis), _argmax(labels, axis)[0] if given == shape else labels
+        return *_argmax(preds, axis), _hard(labels, axis) if given == shape else labels
 
 
 def _class_names(classes: Any) -> list[str]:
@@ -151,6 +163,25 @@ def _argmax(scores: Array, axis: int) -> tuple[Array, Array]:
         np.maximum(index, (plane > best).view(np.uint8) * np.uint8(number), out=index)
         np.maximum(best, plane, out=best)
     return index, best != best
+
+
+def _without_channel(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return shape[:1] + shape[2:] if shape[1:2] == (1,) else shape
+
+
+def _whole(labels: Array) -> Array:
+    """A float that is no whole number becomes an index out of range."""
+    if not is_float(labels):
+        return labels
+    labels = host_or_pending(labels)
+    return (loaded_torch() if is_tensor(labels) else np).where(labels == labels.round(), labels, _BAD_INDEX)
+
+
+def _hard(soft: Array, axis: int) -> Array:
+    """A row that doesn't sum to 1, as in multi-label data, becomes an index out of range."""
+    soft = host_or_pending(soft)
+    library, index = loaded_torch() if is_tensor(soft) else np, _as_int64(_argmax(soft, axis)[0])
+    return library.where(abs(soft.sum(axis) - 1) <= 0.05, index, _BAD_INDEX)
 
 
 def _as_int64(indices: Array) -> Array:

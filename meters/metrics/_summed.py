@@ -9,7 +9,7 @@ import numpy as np
 from meters._errors import label_text
 from meters._runtime.arrays import Array, HostArray, as_array
 from meters.metrics._base import Batch, Chunk, State, StateMetric
-from meters.metrics._foreign import call, host_numbers, inputs, record_values
+from meters.metrics._foreign import as_64_bits, call, inputs, record_values
 from meters.metrics._metric import Metric
 
 
@@ -53,9 +53,7 @@ class Summed(StateMetric):
     def digest(self, measured: Sequence[Array]) -> State | None:
         if not measured:
             return State()
-        sums = {
-            name: host_numbers(name, value) for name, value in zip(measured[0], measured[1:], strict=True)
-        }
+        sums = {name: as_64_bits(name, value) for name, value in zip(measured[0], measured[1:], strict=True)}
         if not all_finite(sums):
             return None
         if getattr(self._metric.check, "__func__", None) is not Metric.check:

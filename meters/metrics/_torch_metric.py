@@ -11,7 +11,7 @@ import numpy as np
 from meters._errors import label_text
 from meters._runtime.arrays import Array, HostArray, as_array, host_or_pending, is_tensor, loaded_torch
 from meters.metrics._base import Batch, Chunk, State, StateMetric, checked_best
-from meters.metrics._foreign import call, host_numbers, inputs, record_values
+from meters.metrics._foreign import as_64_bits, call, inputs, record_values
 from meters.metrics._summed import all_finite
 
 
@@ -48,6 +48,8 @@ class TorchMetric(StateMetric):
                 part._enable_compute_groups, part._groups_checked, part._groups = False, False, {}
         is_collection = not hasattr(self._metric, "_defaults")
         self._keys = tuple(map(self._key, self._metric.keys())) if is_collection else (self._key(None),)
+        ignored = {getattr(part, "ignore_index", None) for part in self._parts} - {None}
+        self.ignore_index = ignored.pop() if len(ignored) == 1 else None
         self._main = self._keys[0] if self._keys else None
 
     def __str__(self) -> str:
@@ -73,11 +75,13 @@ class TorchMetric(StateMetric):
     def digest(self, measured: Sequence[Array]) -> State | None:
         if not measured:
             return State()
-        sums, chunk, arrays = {}, [], iter(measured[1:])
+        if measured[1]:
+            return None  # An argmax would take the NaN for the highest score.
+        sums, chunk, arrays = {}, [], iter(measured[2:])
         for (name, part, state), count in zip(self._states(), measured[0], strict=True):
             own = [np.asarray(next(arrays)) for _ in range(count)]
             if _is_sum(part, state):
-                sums[name] = host_numbers(name, own[0])
+                sums[name] = as_64_bits(name, own[0])
             else:
                 chunk += _flattened(own)
         has_nan = any(column.dtype.kind == "f" and np.isnan(column).any() for column in chunk)
@@ -88,8 +92,15 @@ class TorchMetric(StateMetric):
             return dict.fromkeys(self._keys)
         result = call(str(self), self._compute, sums, columns)
         named = result if isinstance(result, Mapping) else {None: result}
+        named = {key: _stacked(value) for key, value in named.items()}
         values = record_values(str(self), {self._key(key): value for key, value in named.items()})
-        self._main = next((key for key in map(self._key, named) if key in values), None)
+        # A collection sorts its keys, so where TorchMetrics knows a member's direction, one that fits leads.
+        members = dict(self._metric.items()) if hasattr(self._metric, "items") else {}
+        is_against = {
+            key: getattr(members.get(key), "higher_is_better", None) is (self._best == "min") for key in named
+        }
+        ordered = map(self._key, sorted(named, key=is_against.__getitem__))
+        self._main = next((key for key in ordered if not isinstance(values.get(key, []), list)), None)
         return values
 
     def _key(self, key: str | None) -> str:
@@ -113,9 +124,10 @@ class TorchMetric(StateMetric):
             part._computed, part._update_count = None, 1
 
     def _states_after(self, preds: Any, labels: Any) -> list[Any]:
-        """How many arrays each state has after this batch, and then all of those."""
+        """How many arrays each state has after this batch; whether `preds` has a NaN; those arrays."""
         self._empty(next((tensor.device for tensor in _tensors_in([preds, labels])), "cpu"))
         self._metric.update(*([preds] if labels is None else [preds, labels]))
+        has_nan = is_tensor(preds) and preds.is_floating_point() and preds.isnan().any()
         counts, arrays = [], []
         for _, part, state in self._states():
             value = getattr(part, state)
@@ -123,7 +135,7 @@ class TorchMetric(StateMetric):
             counts.append(len(own))
             own = [value - part._defaults[state]] if _is_sum(part, state) else own
             arrays += [host_or_pending(as_array(f"the state {state!r}", each)) for each in own]
-        return [tuple(counts), *arrays]
+        return [tuple(counts), host_or_pending(has_nan) if has_nan is not False else False, *arrays]
 
     def _compute(self, sums: Mapping[str, HostArray], columns: Chunk) -> Any:
         torch, pairs = loaded_torch(), zip(columns[::2], columns[1::2], strict=True)
@@ -147,6 +159,15 @@ class TorchMetric(StateMetric):
 def _is_sum(part: Any, state: str) -> bool:
     sums = sys.modules["torchmetrics.utilities.data"].dim_zero_sum
     return part._reductions[state] is sums and is_tensor(part._defaults[state])
+
+
+def _stacked(value: Any) -> Any:
+    """Some results are a tuple of values."""
+    return (
+        loaded_torch().stack(list(value))
+        if isinstance(value, list | tuple) and all(x.ndim == 0 for x in value)
+        else value
+    )
 
 
 def _same(value: Any) -> Any:

@@ -7,6 +7,8 @@ from meters.schemas._parse import parse_record
 from meters.schemas._records import (
     LoaderEpochStats,
     LoaderIterStats,
+    RunEnd,
+    RunStart,
     TrainEpochStats,
     TrainIterStats,
     ValEpochStats,
@@ -19,6 +21,8 @@ __all__ = [
     "Progress",
     "Ram",
     "Record",
+    "RunEnd",
+    "RunStart",
     "TrainEpochStats",
     "TrainIterStats",
     "ValEpochStats",

@@ -197,6 +197,26 @@ class LoaderEpochStats(_Loader):
     """Versions, the device, cores, threads and the one-minute load average. No host or user name."""
 
 
+class RunStart(Stats):
+    """A run begins, or is resumed. Only a meter with a `config` writes it."""
+
+    type: Literal["run_start"] = Field(alias="_type")
+    """The kind of record."""
+    config: dict[str, Any] | None = None
+    """The run's settings. Secrets are masked, and what JSON can't hold is text."""
+    env: dict[str, Any] | None = Field(None, alias="_env")
+    """Versions, the device, cores, threads and the one-minute load average. No host or user name."""
+
+
+class RunEnd(Stats):
+    """A meter with a `config` is closed."""
+
+    type: Literal["run_end"] = Field(alias="_type")
+    """The kind of record."""
+    error: str | None = None
+    """The exception that ended the run, if one did: its class and its message."""
+
+
 MODELS: tuple[type[Stats], ...] = (
     TrainIterStats,
     TrainEpochStats,
@@ -204,6 +224,8 @@ MODELS: tuple[type[Stats], ...] = (
     ValEpochStats,
     LoaderIterStats,
     LoaderEpochStats,
+    RunStart,
+    RunEnd,
 )
 MODEL_OF_TYPE = {kind: model for model in MODELS for kind in get_args(model.model_fields["type"].annotation)}
 
@@ -216,6 +238,7 @@ SCORE_KEYS = frozenset(wire_keys(_Scores).keys() - wire_keys(MeterStats).keys())
 _BOOKKEEPING = {key for model in MODELS for key in wire_keys(model)} - SCORE_KEYS
 # `batches` and `first_batch_time` are a loader's measurements, and in other records a user's own keys.
 _BOOKKEEPING -= {"loss", "top1_err", "top5_err", "lr", "grad_norm", "batches", "first_batch_time"}
+_BOOKKEEPING -= {"config", "error"}  # Likewise, outside the start and the end of a run.
 
 
 def is_measurement(key: str) -> bool:

@@ -3,6 +3,8 @@
 from meters.sinks._console import Console
 from meters.sinks._json_lines import JsonLines
 from meters.sinks._logger import Logger
+from meters.sinks._mlflow import MLflow
 from meters.sinks._tensorboard import TensorBoard
+from meters.sinks._wandb import WandB
 
-__all__ = ["Console", "JsonLines", "Logger", "TensorBoard"]
+__all__ = ["Console", "JsonLines", "Logger", "MLflow", "TensorBoard", "WandB"]

@@ -9,7 +9,7 @@ from meters.sinks._screens import Bar, screen
 from meters.sinks._stdout import surviving_stdout
 
 _MOST_VALUES = 8
-_LEFT_OUT = {"grad_norm", "tp", "fp", "tn", "fn", "confusion"}
+_LEFT_OUT = {"grad_norm", "tp", "fp", "tn", "fn", "confusion", "tokens"}
 _BY_CLASS = ("f1/", "iou/", "precision/", "recall/")
 _LONGEST_VECTOR = 4
 
@@ -26,6 +26,8 @@ class Console:
     def __call__(self, record: Record) -> None:
         wire = record.to_dict()
         phase, _, span = wire["_type"].partition("_")
+        if phase == "run":
+            return
         meter = _printable(" ".join(str(part) for part in (phase, wire.get("name"), _rank(wire)) if part))
         title = _printable(f"{meter} {wire.get('epoch', '')}".strip())
         with surviving_stdout():
@@ -44,7 +46,9 @@ def _values(wire: dict[str, Any], *, ended: bool) -> str:
     keys.sort(key=lambda key: (key != "loss", key != str(wire.get("best_by"))[4:]))
     shown = [key for key in keys if key != "lr"][:_MOST_VALUES] + ["lr"] * ("lr" in wire)
     parts = [f"{key} {_number(wire[key])}" for key in shown]
-    if wire.get("samples_per_sec") is not None:
+    if wire.get("tokens_per_sec") is not None:
+        parts.append(f"{_number(wire['tokens_per_sec'])} tokens/s")
+    elif wire.get("samples_per_sec") is not None:
         parts.append(f"{_number(wire['samples_per_sec'])}/s")
     elif wire.get("dt"):
         parts.append(f"{_number(1 / wire['dt'])} it/s")

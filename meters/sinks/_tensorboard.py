@@ -2,17 +2,11 @@
 
 import os
 import time
-from collections.abc import Iterator
-from datetime import timedelta
 from typing import Any
 
 from meters._errors import local_path, require
-from meters.schemas import Progress, Ram, Record
-from meters.schemas._base import wire_keys
-
-# `train/loss` is the curve that moves at each log point, and `val/loss` the result of a whole pass.
-_SUBFOLDERS = {"train_epoch": "epoch", "val_iter": "iter", "test_iter": "iter", "loader_epoch": "epoch"}
-_NO_SCALARS = {"_v", "_env", "step", "timestamp", "rank"}
+from meters.schemas import Record
+from meters.sinks._numbers import named_numbers
 
 
 class TensorBoard:
@@ -33,18 +27,14 @@ class TensorBoard:
     def __call__(self, record: Record) -> None:
         if self._pid != os.getpid():
             self._writer, self._pid = self._portable_writer(), os.getpid()
-        wire = record.to_dict()
-        if (
-            isinstance(self._writer, _EventFile)
-            and wire["_type"].startswith("train")
-            and not wire.get("rank")
-        ):
-            self._writer.reach(wire.get("step") or 0)
-        rank = f"rank{wire['rank']}" if "rank" in wire else None
-        parts = wire["_type"].partition("_")[0], wire.get("name"), rank, _SUBFOLDERS.get(wire["_type"])
-        folder = "/".join(str(part) for part in parts if part)
-        for key, value in _scalars(record, wire):
-            self._writer.add_scalar(f"{folder}/{key}", value, wire.get("step") or 0)
+        numbers, step = named_numbers(record), getattr(record, "step", None) or 0
+        if not numbers:
+            return
+        is_train = record.type.startswith("train") and not getattr(record, "rank", None)
+        if is_train and isinstance(self._writer, _EventFile):
+            self._writer.reach(step)
+        for tag, value in numbers.items():
+            self._writer.add_scalar(tag, value, step)
         if hasattr(self._writer, "flush"):
             self._writer.flush()
 
@@ -63,25 +53,6 @@ class TensorBoard:
             return _EventFile(self._writer.folder)
         folder = self._writer.get_logdir() if hasattr(self._writer, "get_logdir") else None
         return _EventFile(folder) if isinstance(folder, str | os.PathLike) else self._writer
-
-
-def _scalars(record: Record, wire: dict[str, Any]) -> Iterator[tuple[str, float]]:
-    names = wire_keys(type(record))
-    for key in wire:
-        value = getattr(record, names[key]) if key in names else wire[key]
-        if key in _NO_SCALARS:
-            continue
-        if isinstance(value, Ram):
-            yield from (("ram_used", value.used), ("ram_total", value.total))
-        elif isinstance(value, Progress):
-            yield key, value.current
-        elif isinstance(value, timedelta):
-            yield key, value.total_seconds()
-        elif key == "nonfinite":
-            yield key, sum(value.values())
-            yield from ((f"{key}/{each}", count) for each, count in value.items())
-        elif isinstance(value, int | float):
-            yield key, float(value)
 
 
 class _EventFile:

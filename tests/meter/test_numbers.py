@@ -360,3 +360,10 @@ def test_an_optimizer_is_read_anew_at_each_update():
     meter.update_stats(lr=rates)
     wire = meter.log_epoch_stats().to_dict()
     assert [wire[key] for key in ("lr", "lr/0", "lr/1", "lr/head", "lr/2")] == [0.5, 0.5, 0.125, 2, 3]
+
+
+def test_any_per_sample_value_in_a_last_batch_of_one_is_a_sample():
+    meter = ValMeter(sinks=())
+    for batch in meter.track(DataLoader(torch.tensor([0.0] * 8 + [90.0]), 4)):
+        meter.update_stats(top1_err=batch)
+    assert meter.log_epoch_stats().top1_err == 10

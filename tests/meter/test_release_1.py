@@ -51,7 +51,7 @@ def sums_of(state):
                 "sums": [
                     part.model_dump(exclude={"peaks", "metrics"}) for part in (totals.span, totals.past)
                 ],
-                "others": state.model_dump(include={"bests", "elapsed", "user_keys", "per_sample"}),
+                "others": state.model_dump(include={"bests", "elapsed", "user_keys"}),
             }
         )
     )

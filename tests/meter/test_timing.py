@@ -247,3 +247,12 @@ def test_an_epoch_that_ends_inside_a_pause_leaves_no_time_to_the_next(clock):
         with meter.paused():
             clock.sleep(50)
     assert [r.dt for r in records] == [1, 1]
+
+
+@pytest.mark.parametrize("whole", [range, lambda count: iter(range(count))])
+def test_a_sanity_check_says_nothing_about_the_epochs_length(whole):
+    meter, records = metered(TrainMeter, 40)
+    list(meter.track(iter(range(2))))
+    meter.reset()
+    list(meter.track(whole(40)))
+    assert records[0]["iter"] == "10/40"

@@ -142,3 +142,20 @@ def test_a_mistake_in_derived_is_named_and_the_meter_goes_on():
     meter.update_stats(loss=1.0, mb_size=1)
     meter.log_iter_stats(0, 1)
     assert [(record["x"], record.samples) for record in records] == [(1, 2)]
+
+
+def test_a_weight_in_a_batch_of_one_weighs_a_loss_by_label():
+    updates = [
+        {
+            "loss": torch.full((1, 2), loss),
+            "labels": torch.zeros(1, 2).long(),
+            "weight": torch.tensor([weight]),
+        }
+        for loss, weight in ((1.0, 9.0), (3.0, 1.0))
+    ]
+    assert epoch_of(*updates).loss == pytest.approx(1.2)
+
+
+@quiet
+def test_a_derived_key_that_uses_get_has_the_nans_of_its_input_too():
+    assert epoch_of({"loss": [1.0, math.nan]}, derived={"x": lambda r: r.get("loss")}).nonfinite["x"] == 1

@@ -44,7 +44,9 @@ def test_sums_gets_plain_inputs_and_compute_gets_64_bits(either_path):
     metric = Mine(sums=sums, compute=lambda sums: seen.append(sums) or {"total": sums["each"]})
     meter = ValMeter(metrics=metric, sinks=())
     for _ in range(2):
-        meter.update_stats(preds=torch.full((3,), 2e4, requires_grad=True), labels=[1, 2, 3], valid=2)
+        meter.update_stats(
+            preds=torch.full((3,), 2e4, requires_grad=True), labels=[1, 2, 3], valid=2, loss=1.0, weight=1
+        )
     record = meter.log_epoch_stats()
     assert [(each.tolist(), each.requires_grad) for each in seen[0]] == [([2e4] * 2, False), ([1, 2], False)]
     assert {name: (value.dtype, value.tolist()) for name, value in seen[-1].items()} == {
@@ -160,7 +162,7 @@ def traffic_job():
 def test_arrays_are_all_reduced_and_not_gathered(pools):
     for sent, reduced, row, synced_mae in pools[3].run(traffic_job):
         assert sent < 4000
-        assert (reduced, row, synced_mae) == ([10, 302 * 304, 10], [1, 1, 1, 0], 1)
+        assert (reduced, row, synced_mae) == ([9, 302 * 304, 9], [1, 1, 1, 0], 1)
 
 
 def classes(rows):
@@ -205,7 +207,11 @@ def test_a_torchmetrics_object_gives_its_own_result_and_stays_untouched(either_p
     meter, before = ValMeter(metrics=TorchMetric(theirs), sinks=()), str(theirs.compute())
     for start in range(0, 41, 8):
         meter.update_stats(
-            preds=preds[start : start + 9], labels=labels[start : start + 9], valid=min(8, 41 - start)
+            preds=preds[start : start + 9],
+            labels=labels[start : start + 9],
+            valid=min(8, 41 - start),
+            loss=1.0,
+            weight=1,
         )
         meter.load_state_dict(through_torch(meter.state_dict()))
     record, fresh = meter.log_epoch_stats(), make()
@@ -243,3 +249,23 @@ def test_a_class_name_is_text_in_every_sink_and_the_console_shows_the_main_keys(
         "miou 1",
         "balanced_acc 100",
     ]
+
+
+def test_a_torchmetrics_best_is_a_number_that_runs_the_right_way_or_warns():
+    members = {"a": tm.ConfusionMatrix(**FOUR), "b": tm.HammingDistance(**FOUR), "c": tm.F1Score(**FOUR)}
+    meter = ValMeter(metrics=TorchMetric(tm.MetricCollection(members)), sinks=())
+    meter.update_stats(preds=torch.eye(4), labels=torch.arange(4))
+    assert meter.log_epoch_stats().best_by == "max_c"
+    meter = ValMeter(metrics=TorchMetric(tm.F1Score(**FOUR, average=None)), sinks=())
+    meter.update_stats(preds=torch.eye(4), labels=torch.arange(4))
+    with pytest.warns(MetersWarning, match="is_best is false"):
+        meter.log_epoch_stats()
+
+
+def test_a_torchmetrics_object_rewards_no_nan_and_its_ignored_labels_have_no_loss(either_path):
+    meter = ValMeter(metrics=TorchMetric(tm.Accuracy(**FOUR, ignore_index=-1), name="right"), sinks=())
+    meter.update_stats(preds=torch.eye(4)[:2], labels=torch.tensor([0, -1]), loss=torch.tensor([2.0, 0.0]))
+    with pytest.warns(MetersWarning, match="right was NaN"):  # noqa: PT031
+        meter.update_stats(preds=torch.full((1, 4), torch.nan), labels=torch.tensor([0]))
+        record = meter.log_epoch_stats()
+    assert (record.loss, record.nonfinite, record.is_best) == (2, {"right": 1}, False)

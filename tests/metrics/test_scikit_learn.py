@@ -153,3 +153,14 @@ def test_score_gets_the_whole_epoch_as_numbers_or_text():
 def test_bad_input_is_a_clear_error(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+def test_per_class_takes_masks_with_a_channel_or_of_floats_and_refuses_multi_label_rows():
+    preds, labels = torch.tensor([[True, True], [False, True]]), torch.tensor([[1.0, 0], [0, 1]])
+    one_hot = [torch.eye(2).long()[each.long()].movedim(-1, 1) for each in (preds, labels)]
+    for pair in ((preds, labels), (preds[:, None], labels.long()), (preds, labels[:, None])):
+        assert epoch(PerClass(2), *pair)["iou/1"] == 2 / 3
+    assert epoch(PerClass(2, class_dim=1), *one_hot)["iou/1"] == 2 / 3
+    for pair in ((preds, labels / 2), (torch.rand(2, 2), torch.tensor([[1, 1], [0, 0]]))):
+        with pytest.raises(ValueError, match="labels holds"):
+            epoch(PerClass(2), *pair, pieces=1)

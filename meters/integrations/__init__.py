@@ -1,0 +1,1 @@
+"""Callbacks for trainers. Import the one you need, as in `from meters.integrations.lightning import ...`."""

@@ -1,0 +1,116 @@
+"""Records in MLflow."""
+
+import os
+import re
+import time
+import zlib
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from meters._errors import label_text, require
+from meters.schemas import Record, RunEnd, RunStart
+from meters.sinks._numbers import named_numbers
+from meters.sinks._sender import Sender
+
+# MLflow's limits.
+_MOST_METRICS, _MOST_PARAMS, _LONGEST_NAME, _LONGEST_PARAM = 1000, 100, 250, 6000
+
+
+class MLflow:
+    """Logs every number of a record, as `train/loss` or `val/top1_err`, at its `step`, from a thread.
+
+    `run_id` is by default that of the active run. Where there is none, the sink starts a run, and ends it.
+    """
+
+    def __init__(self, run_id: str | None = None) -> None:
+        require("mlflow", "mlflow")
+        self._run_id = None if run_id is None else label_text("run_id", run_id)
+        self._uri: str | None = None
+        self._sender: Sender | None = None
+        self._client: Any = None
+        self._owns_run = False
+
+    def __call__(self, record: Record) -> None:
+        if self._sender is None or self._sender.pid != os.getpid():
+            mlflow = require("mlflow", "mlflow")
+            self._uri = self._uri or mlflow.get_tracking_uri()
+            if self._run_id is None and (active := mlflow.active_run()) is not None:
+                self._run_id = active.info.run_id
+            self._client, self._sender = None, Sender("MLflow", self._send, self.close)
+        self._sender.put(record)
+
+    def flush(self) -> None:
+        """Wait until what is queued is sent, or the server fails. A meter's `close` calls this."""
+        if self._sender is not None and self._sender.pid == os.getpid():
+            self._sender.flush()
+
+    def close(self) -> None:
+        """Flush, and end the run if the sink started it. This happens at exit too."""
+        if self._sender is not None and self._sender.pid == os.getpid():
+            self._sender.put(RunEnd.model_validate({"_type": "run_end"}))
+        self.flush()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_sender": None, "_client": None, "_owns_run": False}
+
+    def _send(self, records: list[Any]) -> None:
+        mlflow = require("mlflow", "mlflow")
+        self._client = self._client or mlflow.MlflowClient(self._uri)
+        if self._run_id is None:
+            self._run_id, self._owns_run = mlflow.start_run().info.run_id, True
+        metrics = [
+            mlflow.entities.Metric(
+                _safe(name), value, int(1000 * (record.timestamp or time.time())), record.step or 0
+            )
+            for record in records
+            for name, value in named_numbers(record).items()
+        ]
+        self._log("metrics", metrics, _MOST_METRICS)
+        for record in records:
+            if isinstance(record, RunStart):
+                self._log(
+                    "params",
+                    [mlflow.entities.Param(*each) for each in self._new_params(record)],
+                    _MOST_PARAMS,
+                )
+            elif isinstance(record, RunEnd) and self._owns_run:
+                self._client.set_terminated(self._run_id, "FAILED" if record.error else "FINISHED")
+                self._owns_run = False
+
+    def _log(self, kind: str, items: list[Any], most: int) -> None:
+        for start in range(0, len(items), most):
+            try:
+                self._client.log_batch(self._run_id, **{kind: items[start : start + most]}, synchronous=True)
+            except Exception as error:
+                if getattr(error, "error_code", None) != "INVALID_PARAMETER_VALUE" or self._sender is None:
+                    raise
+                self._sender.note_failure(error)  # It would be refused again, and hold up the rest.
+
+    def _new_params(self, start: RunStart) -> Iterator[tuple[str, str]]:
+        """MLflow never changes a parameter, so one that a resume has changed gets another name."""
+        known = self._client.get_run(self._run_id).data.params
+        for key, value in _flattened(start.config or {}):
+            name, text = _safe(key), str(value)[:_LONGEST_PARAM]
+            if known.get(name, text) != text:
+                name = _safe(f"{key}/from_step_{start.step or 0}")
+            if name not in known:
+                yield name, text
+
+
+def _flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, Mapping) and value:
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+@lru_cache(maxsize=2**14)
+def _safe(name: str) -> str:
+    """A name that MLflow takes. One that had to change gets a checksum, to stay apart from others."""
+    parts = re.sub(r"[^\w./ -]", "_", name).split("/")
+    safe = "/".join(part if part.strip(".") and not part.startswith("..") else "_" for part in parts)
+    if safe == name and len(name) <= _LONGEST_NAME:
+        return name
+    return f"{safe[: _LONGEST_NAME - 9]}-{zlib.crc32(name.encode()):08x}"
