@@ -13,8 +13,8 @@ _PASSIVE = ("__get__", "to", "dim", "size", "numel", "is_floating_point", "__rep
 class Scaling:
     """What `compute_loss` returns, given `num_items_in_batch`: a sum over that number, or a mean.
 
-    The trainer assumes a sum from any model that takes `**kwargs`, but BERT's heads and most subclasses ignore
-    the number. So where it matters, the first call is watched.
+    The trainer assumes a sum from any model that takes `**kwargs`, but BERT's heads and most subclasses
+    ignore the number. So where it matters, the first call is watched.
     """
 
     def __init__(self, trainer: Any, is_stock: bool) -> None:

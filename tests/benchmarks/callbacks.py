@@ -44,7 +44,7 @@ def with_lightning(side, folder):
         enable_checkpointing=False,
         enable_progress_bar=False,
         enable_model_summary=False,
-    ).fit(Module(), [torch.ones(8, 4)] * STEPS)
+    ).fit(Module(), torch.utils.data.DataLoader([torch.ones(8, 4)] * STEPS, batch_size=None))
 
 
 class Model(torch.nn.Linear):

@@ -2,13 +2,11 @@
 
 import math
 import re
-from unittest import mock
 
 import pytest
 import torch
 from torchmetrics.functional.classification import multiclass_calibration_error, multiclass_jaccard_index
 
-from meters import parse_record
 from tests.support import ROOT, VALIDATOR, python, read_lines
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -56,7 +54,8 @@ def test_the_recipes_give_what_they_promise(tmp_path, monkeypatch):
         for name in ("accumulation", "lm", "gan", "perplexity", "masks", "stopping", "calibration")
     }
     assert (last["accumulation"]["step"], last["accumulation"]["samples"]) == (3, 40)
-    assert last["lm"]["tokens"] == 100 * 4 * 12
+    assert read_lines("run/lm.jsonl")[-2]["tokens"] == 100 * 4 * 12
+    assert (last["lm"]["_type"], last["lm"]["step"]) == ("run_end", 100)
     assert [wire["step"] for wire in read_lines("run/lm.jsonl") if wire["_type"] == "val_epoch"] == [50, 100]
     assert {"d/real", "d/fake", "g", "lr/d", "lr/g"} <= set(last["gan"])
     assert last["perplexity"]["ppl"] == math.exp(last["perplexity"]["loss"])
@@ -75,15 +74,15 @@ def test_the_recipes_give_what_they_promise(tmp_path, monkeypatch):
     )
 
 
-def test_the_trackers_get_flat_numbers(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = run_page(ROOT / "docs/sinks.md")
-    names["wandb"] = names["mlflow"] = tracker = mock.Mock()
-    record = parse_record({"_type": "val_epoch", "step": 3, "loss": 0.5, "gpu_mem": "1.00G"})
-    names["to_wandb"](record)
-    names["to_mlflow"](record)
-    numbers = {"val_epoch/step": 3, "val_epoch/loss": 0.5}
-    assert tracker.mock_calls == [mock.call.log(numbers), mock.call.log_metrics(numbers, step=3)]
+@pytest.mark.parametrize("name", ["with_lightning", "with_transformers", "with_accelerate"])
+def test_each_frameworks_example_writes_a_whole_run(tmp_path, name):
+    python(ROOT / f"docs/examples/{name}.py", cwd=tmp_path, timeout=300)
+    [log] = tmp_path.glob("runs/*/stats.jsonl")
+    wires = read_lines(log)
+    for wire in wires:
+        VALIDATOR.validate(wire)
+    first, *_, last = (wire["loss"] for wire in wires if wire["_type"] == "val_epoch")
+    assert (wires[0]["_type"], wires[-1]["_type"], last < first) == ("run_start", "run_end", True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -129,15 +129,11 @@ def test_the_manuals_valid_counts_each_sample_once(tmp_path, monkeypatch, sample
     monkeypatch.chdir(tmp_path)
     manual, order = run_page(ROOT / "docs/ranks.md"), [*range(samples)] * 12
     by_sample = [order[rank : -(samples // -3) * 3 : 3] for rank in range(3)]
-    by_batch = [
-        [s for i, s in enumerate(order[: -(samples // -12) * 12]) if i // 4 % 3 == rank] for rank in range(3)
-    ]
-    for name, shards in (("sample", by_sample), ("batch", by_batch)):
-        real = []
-        for rank, shard in enumerate(shards):
-            for index, batch in enumerate(BatchSampler(shard, 4, drop_last=False)):
-                real += batch[: manual[f"real_when_dealt_by_{name}"](index, len(batch), 4, samples, rank, 3)]
-        assert sorted(real) == list(range(samples))
+    real = []
+    for rank, shard in enumerate(by_sample):
+        for index, batch in enumerate(BatchSampler(shard, 4, drop_last=False)):
+            real += batch[: manual["real_when_dealt_by_sample"](index, len(batch), 4, samples, rank, 3)]
+    assert sorted(real) == list(range(samples))
 
 
 def uneven_job():

@@ -110,7 +110,7 @@ def test_mlflow_gets_every_number_under_a_safe_name_and_a_changed_config(store):
 def test_mlflow_starts_a_run_if_there_is_none_and_sends_what_is_queued_at_exit(store):
     python(
         "-c",
-        "from meters import *; from meters.sinks import *; list(TrainMeter(sinks=MLflow()).track(range(300)))",
+        "import meters; list(meters.TrainMeter(sinks=meters.sinks.MLflow()).track(range(300)))",
     )
     [run] = store.search_runs(["0"])
     assert (len(history(store, run.info.run_id, "train/dt")), run.info.status) == (30, "FINISHED")
