@@ -54,15 +54,18 @@ class Inputs:
         needs_check = False  # Whether there is a value whose range the quick tests below haven't settled.
 
         if loss is not None:
-            means["loss"] = loss if type(loss) is float else self._read_loss(update, loss, size, labels)
-        if top1_err is not None or top5_err is not None:
-            for key, error in (("top1_err", top1_err), ("top5_err", top5_err)):
-                if type(error) is float and 0.0 <= error <= 100.0:
-                    means[key] = error
-                elif error is not None:
-                    means[key], needs_check = self._take(update, key, key, error), True
-            if preds is not None:
-                self._keys.check_not_computed(means)
+            number = loss if type(loss) is float else host_number(loss)
+            means["loss"] = self._read_loss(update, loss, size, labels) if number is None else number
+        if type(top1_err) is float and 0.0 <= top1_err <= 100.0:
+            means["top1_err"] = top1_err
+        elif top1_err is not None:
+            means["top1_err"], needs_check = self._take(update, "top1_err", "top1_err", top1_err), True
+        if type(top5_err) is float and 0.0 <= top5_err <= 100.0:
+            means["top5_err"] = top5_err
+        elif top5_err is not None:
+            means["top5_err"], needs_check = self._take(update, "top5_err", "top5_err", top5_err), True
+        if preds is not None and (top1_err is not None or top5_err is not None):
+            self._keys.check_not_computed(means)
         if extra is not None:
             self._read_mapping(update, "extra", extra, means)
             needs_check = needs_check or self._keys.has_ranges or update.notes is not None
@@ -76,10 +79,17 @@ class Inputs:
             update.latest["grad_norm"] = update.take_one("grad_norm", grad_norm)
 
         if weight is not None:
-            weight = self._read_weight(update, weight, size)
+            number = host_number(weight)
+            weight = self._read_weight(update, weight, size) if number is None else number
             needs_check = needs_check or type(weight) is not int or weight < 0
-        elif labels is not None and loss is not None and not is_per_sample(means["loss"]):
-            self._watch_labels(update, labels)
+        elif (
+            labels is not None
+            and loss is not None
+            and not (update.has_samples and is_per_sample(means["loss"]))
+        ):
+            self._single_losses += 1
+            if self._single_losses <= _LABEL_CHECKS or not self._single_losses % _LABEL_CHECKS:
+                self._watch_labels(update, labels)
 
         if update.has_samples:
             size = self._agreed_size(update, mb_size, labels, weight)
@@ -99,8 +109,11 @@ class Inputs:
             raise ValueError("ids was given without preds")
         if needs_check:
             update.check()
-        if (preds is not None or update.has_samples or update.loss_parts) and not update.on_device:
-            self.finish(update)
+        if not update.on_device:
+            if update.has_samples or update.loss_parts:
+                self.finish(update)
+            elif preds is not None:
+                update.digest(self._metrics)
         return update
 
     def finish(self, update: Update) -> None:
@@ -146,8 +159,6 @@ class Inputs:
         return update.take(name, value, one_is_a_sample=is_sample)
 
     def _read_loss(self, update: Update, loss: Any, size: int | None, labels: Any) -> Value:
-        if (number := host_number(loss)) is not None:
-            return number
         if type(loss) is bool:
             raise TypeError(f"loss must be a number, an array or a tensor, not {loss}")
         if getattr(loss, "ndim", None) == 0:
@@ -175,9 +186,7 @@ class Inputs:
 
     def _watch_labels(self, update: Update, labels: Any) -> None:
         """A mean over some labels that is weighed by all of them makes the epoch's loss inexact."""
-        self._single_losses += 1
-        is_due = self._single_losses <= _LABEL_CHECKS or not self._single_losses % _LABEL_CHECKS
-        if is_due and self._ignored and (own := label_loss.integer_labels(labels)) is not None:
+        if self._ignored and (own := label_loss.integer_labels(labels)) is not None:
             update.attach_to_loss(label_loss.some_of(own))
 
     def _finish_loss(self, update: Update, counts: Any, bad: Any = None) -> None:
@@ -194,8 +203,6 @@ class Inputs:
         update.attach_to_loss(*([] if bad is None else [int(bad.sum())]))
 
     def _read_weight(self, update: Update, weight: Any, size: int | None) -> Value:
-        if (number := host_number(weight)) is not None:
-            return number
         is_sample = "weight" in self.per_sample or len(update.loss_parts) == 2  # A loss for each label.
         return update.take("weight", weight, one_is_a_sample=size in (None, 1) and is_sample)
 

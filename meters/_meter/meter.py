@@ -286,11 +286,8 @@ class Meter(Generic[IterStats, EpochStats]):
         except (TypeError, ValueError) as error:
             if not self._group.communicates:
                 raise
-            epoch, given, fault = (
-                0,
-                {},
-                str(error),
-            )  # Raised here alone, it would leave the other ranks waiting.
+            # Raised here alone, it would leave the other ranks waiting.
+            epoch, given, fault = 0, {}, str(error)
         else:
             self._catch_up(self._loop.settle_open_iteration())
         self._wait_for_device()
@@ -348,16 +345,13 @@ class Meter(Generic[IterStats, EpochStats]):
         return nullcontext() if self._train is None else self._train.paused()
 
     def _drop_epoch(self) -> None:
-        for part in (
-            self._loop,
-            self._timer,
-            self._sections,
-            self._loader,
-            self._keys,
-            self._backlog,
-            self._totals,
-        ):
-            part.reset()
+        self._loop.reset()
+        self._timer.reset()
+        self._sections.reset()
+        self._loader.reset()
+        self._keys.reset()
+        self._backlog.reset()
+        self._totals.reset()
 
     def reset(self) -> None:
         """Drop the epoch so far. Bests and the step count stay."""
@@ -456,13 +450,8 @@ class Meter(Generic[IterStats, EpochStats]):
 
     def __getstate__(self) -> tuple[Any, ...]:
         """A copy is a new meter that resumes from this one: a process has its own clock, rank and files."""
-        return (
-            self._settings,
-            self._train,
-            Meter.state_dict(self),
-            self._outbox.last and self._outbox.last.wire,
-            vars(self),
-        )
+        last = self._outbox.last and self._outbox.last.wire
+        return self._settings, self._train, Meter.state_dict(self), last, vars(self)
 
     def __setstate__(self, pickled: tuple[Any, ...]) -> None:
         settings, train, state, last, attributes = pickled

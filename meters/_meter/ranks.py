@@ -128,6 +128,7 @@ def merged(own: Report, reports: Sequence[Report]) -> Report:
     for report in reports:
         for key, part in report.series.items():
             series.setdefault(key, []).append((part, step - report.step))
+    timed = [report for report in reports if report.seconds["dt"] > 0]
     return replace(
         own,
         step=step,
@@ -146,7 +147,7 @@ def merged(own: Report, reports: Sequence[Report]) -> Report:
             for each in zip(*(report.kept for report in reports), strict=True)
         ],
         ranks=len(reports),
-        merged_rates=reduce(added, (report.rates() for report in reports)),
+        merged_rates=reduce(added, ({key: each.rate(key) for key in each.sums.counts} for each in timed), {}),
         slowest=_slowest(reports),
     )
 

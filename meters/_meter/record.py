@@ -49,11 +49,11 @@ class Report:
     def is_empty(self) -> bool:
         return not self.is_fed and not self.iterations
 
-    def rates(self) -> dict[str, float]:
+    def rate(self, key: str) -> float:
+        """Of a count, per second of `dt`. Ranks work side by side, so theirs add up."""
         if self.merged_rates is not None:
-            return self.merged_rates
-        busy = self.seconds["dt"]
-        return {key: count / busy for key, count in self.sums.counts.items()} if busy > 0 else {}
+            return self.merged_rates.get(key, math.nan)
+        return self.sums.counts[key] / self.seconds["dt"] if self.seconds["dt"] > 0 else math.nan
 
 
 def iteration_record(settings: Settings, keys: Keys, report: Report, rank: int, iteration: str) -> Wire:
@@ -121,9 +121,9 @@ def _place_and_times(settings: Settings, report: Report, iteration: str | None) 
         wire["iter"] = iteration
     wire["step"], wire["timestamp"], wire["elapsed"] = report.shown_step, report.timestamp, report.elapsed
 
-    iterations, seconds, eta = report.iterations or 1, report.seconds, report.eta
-    wire["time_diff"] = seconds["dt"] / iterations
-    for key, total in seconds.items():
+    iterations, eta = report.iterations or 1, report.eta
+    wire["time_diff"] = report.seconds["dt"] / iterations
+    for key, total in report.seconds.items():
         wire[key] = total / iterations
     wire["eta"] = None if eta is None else write_eta(eta)
     return wire
@@ -131,7 +131,7 @@ def _place_and_times(settings: Settings, report: Report, iteration: str | None) 
 
 def _add_sums_and_memory(wire: Wire, settings: Settings, report: Report, rank: int) -> None:
     """`setdefault` marks the keys that give way to a user's own."""
-    sums, rates = report.sums, report.rates()
+    sums = report.sums
     if "loss" in report.series and settings.mode == "train":
         wire.setdefault("loss_max", sums.peaks.get("loss"))
     for key, value in report.latest.items():
@@ -140,7 +140,7 @@ def _add_sums_and_memory(wire: Wire, settings: Settings, report: Report, rank: i
         wire["grad_norm_max"] = sums.peaks.get("grad_norm")
     for key, count in sums.counts.items():
         wire[key] = count if type(count) is int and abs(count) < 2**63 else finite(count)
-        wire[f"{key}_per_sec"] = finite(rates.get(key, math.nan))
+        wire[f"{key}_per_sec"] = finite(report.rate(key))
     wire["gpu_mem"], wire["gpu_reserved"], wire["RAM"] = write_memory(report.gpu, report.memory.ram)
     wire.setdefault("ram_process", report.memory.process)
     wire["ranks"] = report.ranks

@@ -31,7 +31,8 @@ class SmallBatches:
             # Looking a series up makes it, so its key keeps its place in the records.
             self._metric, self.keys, start = metric, tuple(key for key in keys if series[key]), 0
         end = start + len(preds)
-        self._preds[start:end], self._labels[start:end] = preds, labels
+        self._preds[start:end] = preds
+        self._labels[start:end] = labels
         self._waiting.append((step, start, len(preds)))
 
     def score(self, series: Mapping[str, Series]) -> None:

@@ -42,7 +42,8 @@ class Sums:
     def __add__(self, other: "Sums") -> "Sums":
         peaks = self.peaks.copy()
         for key, peak in other.peaks.items():
-            peaks[key] = max(peak, peaks.get(key, peak))
+            if peak > peaks.get(key, -INF):
+                peaks[key] = peak
         metrics = added_sums(self.metrics, other.metrics) if other.metrics else self.metrics
         return Sums(added(self.counts, other.counts), added(self.nonfinite, other.nonfinite), peaks, metrics)
 
@@ -98,14 +99,8 @@ class Totals:
                 series[key].add(step, value, weight)
             else:
                 self._add_other(update, key, weight)
-        for key, total, rows in update.totals:
-            own = series[key]  # Even with no rows, the key is in the records.
-            if rows:
-                own.add(step, total / rows, rows)
-        if update.loss_parts:
-            self._count_nonfinite("loss", update.loss_parts[0])
-        for metric, batch in update.unscored:
-            self._unscored.add(step, metric, batch, series)
+        if update.totals or update.unscored or update.loss_parts:
+            self._add_scores(update)
         counts = self.span.counts
         for key, value in update.counts.items():
             counts[key] = counts.get(key, 0) + (value if type(value) is int else self._total(key, value))
@@ -165,6 +160,16 @@ class Totals:
         self.kept = [[tuple(column.array() for column in chunk)] if chunk else [] for chunk in stored.kept]
         self.span, self._past = Sums.load(stored.span), Sums.load(stored.past)
 
+    def _add_scores(self, update: Update) -> None:
+        for key, total, rows in update.totals:
+            series = self.series[key]  # Even with no rows, the key is in the records.
+            if rows:
+                series.add(update.step, total / rows, rows)
+        for metric, batch in update.unscored:
+            self._unscored.add(update.step, metric, batch, self.series)
+        for left_out in update.loss_parts:
+            self._count_nonfinite("loss", left_out)
+
     def _add_other(self, update: Update, key: str, weight: float) -> None:
         series, step, value = self.series[key], update.step, update.means[key]
         if is_per_sample(value) and update.sample_weights and key in update.sample_weights:
@@ -221,6 +226,9 @@ class Totals:
 
 
 def added(first: dict[str, N], second: dict[str, N]) -> dict[str, N]:
+    """Neither is changed, and the result may be `first` itself."""
+    if not second:
+        return first
     total: dict[str, Any] = first.copy()
     for key, value in second.items():
         total[key] = total.get(key, 0) + value
