@@ -32,6 +32,8 @@ class LoaderInfo:
         bar: Any = getattr(sys.modules.get("tqdm"), "tqdm", ())
         while is_own_data and isinstance(loader, bar):
             loader = loader.iterable
+        if isinstance(loader, enumerate) and self._drops_repeats and self._has_group and ranks.place()[1] > 1:
+            warn("enumerate hides the loader and its padding; write enumerate(val.track(loader))")
         sampler = _distributed_sampler(loader)
         prepared = accelerate.last_batch(loader) if is_own_data and self._drops_repeats else None
         if not start and self._drops_repeats:  # Several loaders may feed one pass.

@@ -1,8 +1,11 @@
 """What a batch of Transformers holds, and its mean loss, which the trainer scales in several ways."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
+from meters._errors import require
 from meters._runtime.arrays import is_tensor, loaded_torch
 from meters.integrations._run import batch_size
 
@@ -19,8 +22,10 @@ class Scaling:
 
     def __init__(self, trainer: Any, is_stock: bool) -> None:
         self._trainer, self._is_stock = trainer, is_stock
-        matters = trainer.args.gradient_accumulation_steps > 1 or trainer.args.world_size > 1
-        is_plain_lm = is_stock and trainer._loss_shifts_labels and trainer.compute_loss_func is None
+        args, shifts = trainer.args, _shifts_labels(trainer)
+        self._miscounts = shifts != trainer._loss_shifts_labels  # As the trainer does for GPT-2.
+        matters = args.gradient_accumulation_steps > 1 or args.world_size > 1 or self._miscounts
+        is_plain_lm = is_stock and shifts and not self._miscounts and trainer.compute_loss_func is None
         self.is_known = not matters or is_plain_lm or bool(trainer.loss_is_scaled_for_ga)
         self._is_sum = self._reaches_model = True
 
@@ -54,6 +59,8 @@ class Scaling:
             return 1 / args.world_size if is_global and self._reaches_model else None
         if is_global:
             return items / (args.world_size * weight)
+        if self._miscounts and items is not None:
+            return items / weight
         return None if own_items is weight else own_items / weight
 
 
@@ -146,6 +153,30 @@ def scored(trainer: Any, logits: Any, inputs: Mapping[str, Any]) -> dict[str, An
 def _labels(trainer: Any, inputs: Mapping[str, Any]) -> Any:
     """A causal model predicts each label from the position before it."""
     labels = inputs.get("labels")
-    if is_tensor(labels) and labels.ndim > 1 and trainer._loss_shifts_labels:  # type: ignore[union-attr]
+    if is_tensor(labels) and labels.ndim > 1 and _shifts_labels(trainer):  # type: ignore[union-attr]
         labels = labels[..., 1:]  # type: ignore[index]
     return inputs.get("shift_labels", labels)
+
+
+def _shifts_labels(trainer: Any) -> bool:
+    model = trainer.model.get_base_model() if hasattr(trainer.model, "get_base_model") else trainer.model
+    if getattr(getattr(model, "config", None), "is_encoder_decoder", False):
+        return False
+    kind: type = type(model)
+    return _class_shifts(kind, trainer._loss_shifts_labels)
+
+
+@cache
+def _class_shifts(model: type, by_trainer: bool) -> bool:
+    """The trainer goes by the class's name. It misses GPT-2, and is wrong about decoders such as BART's."""
+    auto = require("transformers.models.auto.modeling_auto", "transformers")
+    causal = set(auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values())
+    if not by_trainer and not any(each.__name__ in causal for each in model.__mro__):
+        return False
+    names: set[str] = set()
+    for each in model.__mro__:
+        if code := getattr(inspect.unwrap(vars(each).get("forward", object)), "__code__", None):
+            names.update(code.co_names, code.co_varnames)
+    if "loss_function" in names or any("shift" in name for name in names):
+        return True
+    return by_trainer and "CrossEntropyLoss" not in names

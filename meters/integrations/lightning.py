@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -100,14 +101,9 @@ class MetersCallback(*_BASES):  # type: ignore[misc]
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         if self._run is not None and trainer.global_step:  # A second `fit` of one trainer goes on.
             self._loaded = self._run.dump(gather=True)
-        run = self._new_run(trainer, pl_module)
-        save = trainer.save_checkpoint
-
-        def save_in_a_pause(*arguments: Any, **keywords: Any) -> Any:
-            with run.train.paused():
-                return save(*arguments, **keywords)
-
-        trainer.save_checkpoint, self._is_fitting = save_in_a_pause, True
+        self._new_run(trainer, pl_module)
+        trainer.save_checkpoint = partial(self._save_in_a_pause, trainer.save_checkpoint)
+        self._is_fitting = True
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
         # Here, since a resume in the middle of an epoch has no `on_train_epoch_start`.
@@ -128,7 +124,7 @@ class MetersCallback(*_BASES):  # type: ignore[misc]
         run = self._active()
         if run.batches is None:
             return  # The loader gave None for a first batch.
-        update = _keywords(outputs, batch, _TRAIN_KEYWORDS)
+        update = self._keywords(outputs, batch, _TRAIN_KEYWORDS)
         if trainer.accumulate_grad_batches > 1 and update.get("loss") is not None:
             update["loss"] = update["loss"] * trainer.accumulate_grad_batches  # Lightning has divided it.
         if logged := self._newly_logged(trainer):
@@ -167,7 +163,10 @@ class MetersCallback(*_BASES):  # type: ignore[misc]
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if self._pass is not None:
-            self._pass.meters[dataloader_idx].update_stats(**_keywords(outputs, batch, _VAL_KEYWORDS))
+            update = self._keywords(outputs, batch, _VAL_KEYWORDS)
+            self._pass.meters[dataloader_idx].update_stats(**update)
+            if update.get("loss") is not None:
+                self._pass.with_loss.add(dataloader_idx)
             self._pass.batches_of(dataloader_idx).finished()
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
@@ -175,13 +174,17 @@ class MetersCallback(*_BASES):  # type: ignore[misc]
         ended, self._pass = self._pass, None
         if ended is None:
             return
+        modules_own = {result.meta.name for result in trainer._results.values()}
         with ended.pause:
             for index, meter in enumerate(ended.meters):
-                record = meter.log_epoch_stats(extra=accepted(meter, _logged_for_epoch(trainer, index)))
+                logged = _logged_for_epoch(trainer, index)
+                if "loss" in logged and index not in ended.with_loss:
+                    meter.update_stats(loss=logged["loss"])
+                record = meter.log_epoch_stats(extra=accepted(meter, logged))
                 # A null is a NaN there, or the last pass's value would be monitored again.
                 numbers = named_numbers(record, null=math.nan)
                 trainer.callback_metrics.update(
-                    {name: loaded_torch().tensor(x) for name, x in numbers.items()}
+                    {name: loaded_torch().tensor(x) for name, x in numbers.items() if name not in modules_own}
                 )
                 if not self._is_fitting:
                     meter.close()
@@ -207,11 +210,30 @@ class MetersCallback(*_BASES):  # type: ignore[misc]
             max_steps=trainer.max_steps if trainer.max_steps > 0 else None,
             times_data=False,
         )
-        if self._loaded and (trainer.global_step or trainer.state.fn != "fit"):
-            self._run.load(self._loaded)
-        self._loaded = None
-        self._run.start_at(trainer.global_step)
+        loaded, self._loaded, is_fit = self._loaded, None, trainer.state.fn == "fit"
+        if loaded and (trainer.global_step or not is_fit):
+            self._run.load(loaded)
+        if is_fit or not loaded:  # To evaluate a checkpoint, the trainer doesn't load its step.
+            self._run.start_at(trainer.global_step)
         return self._run
+
+    def _save_in_a_pause(self, save: Any, *arguments: Any, **keywords: Any) -> Any:
+        with ExitStack() if self._run is None else self._run.train.paused():
+            return save(*arguments, **keywords)
+
+    def _keywords(self, outputs: Any, batch: Any, known: set[str]) -> dict[str, Any]:
+        """A step may return more, for other hooks."""
+        if isinstance(outputs, Mapping):
+            update = {key: value for key, value in outputs.items() if key in known}
+        else:
+            is_loss = is_tensor(outputs) and outputs.ndim == 0 and outputs.is_floating_point()
+            update = {"loss": outputs} if is_loss or isinstance(outputs, float) else {}
+        is_scored = "preds" in update and ("labels" in update or "ids" in update)
+        if not is_scored or (self._options.shared["metrics"] is None and not _are_class_scores(update)):
+            update = {key: value for key, value in update.items() if key not in ("preds", "labels", "ids")}
+        if "labels" not in update and getattr(update.get("loss"), "ndim", 0) == 0:
+            update.setdefault("mb_size", batch_size(batch))
+        return update
 
     def _active(self) -> Run:
         assert self._run is not None, "Lightning calls on_train_start first"
@@ -254,6 +276,7 @@ class _Pass:
         self._loaders = loaders if is_listed else [loaders] * len(lengths)
         self._lengths, self._batches = lengths, dict[int, Batches]()
         self.meters: list[ValMeter] = [run.val(mode, name) for name in names]
+        self.with_loss: set[int] = set()  # The loaders whose steps have returned one.
         self.pause = ExitStack()
         self.pause.enter_context(run.train.paused())
 
@@ -265,19 +288,11 @@ class _Pass:
         return self._batches[index]
 
 
-def _keywords(outputs: Any, batch: Any, known: set[str]) -> dict[str, Any]:
-    """A step's dict may hold more, for other hooks."""
-    if isinstance(outputs, Mapping):
-        update = {key: value for key, value in outputs.items() if key in known}
-    else:
-        is_loss = is_tensor(outputs) and outputs.ndim < 2 and outputs.is_floating_point()
-        update = {"loss": outputs} if is_loss or isinstance(outputs, float) else {}
-    if "labels" not in update:
-        if "ids" not in update:
-            update.pop("preds", None)
-        if getattr(update.get("loss"), "ndim", 0) == 0:
-            update.setdefault("mb_size", batch_size(batch))
-    return update
+def _are_class_scores(update: dict[str, Any]) -> bool:
+    """And not predicted classes, values or texts, which the default metric would refuse."""
+    preds = update["preds"]
+    has_classes = getattr(preds, "ndim", 0) > 1 and preds.shape[1] > 1
+    return has_classes and "float" in str(preds.dtype) and update.get("labels") is not None
 
 
 def _logged_for_epoch(trainer: Any, loader: int | None) -> dict[str, Any]:

@@ -93,6 +93,8 @@ class MetersCallback(_Base):  # type: ignore[misc]
         run = self._new_run(state.num_train_epochs if batches else None, state.max_steps)
         if _STATE_KEY in state.stateful_callbacks:
             run.load(json.loads(state.stateful_callbacks[_STATE_KEY]))
+            if not batches:  # The trainer's own count of a stream's passes starts again.
+                self._epoch = run.train._loop.epoch
         if args.ignore_data_skip and self._start:
             run.train.reset()  # The trainer runs the epoch again from its start.
             self._start = 0
@@ -260,7 +262,11 @@ class MetersCallback(_Base):  # type: ignore[misc]
         head, _, rest = prefix.partition("_")
         args, best = self._trainer.args, None
         followed = f"eval_{(args.metric_for_best_model or '').removeprefix('eval_')}"
-        if args.metric_for_best_model and followed.startswith(f"{prefix}_"):
+        sets = self._trainer.eval_dataset if isinstance(self._trainer.eval_dataset, Mapping) else ()
+        starts = [
+            each for each in (prefix, *(f"eval_{name}" for name in sets)) if followed.startswith(f"{each}_")
+        ]
+        if args.metric_for_best_model and max(starts, key=len, default=None) == prefix:
             best = f"{'max' if args.greater_is_better else 'min'}_{followed.removeprefix(f'{prefix}_')}"
         return (
             "test" if head == "test" else "val",

@@ -25,40 +25,58 @@ class MLflow:
 
     def __init__(self, run_id: str | None = None) -> None:
         require("mlflow", "mlflow")
-        self._run_id = None if run_id is None else label_text("run_id", run_id)
+        self._given = self._run_id = None if run_id is None else label_text("run_id", run_id)
         self._uri: str | None = None
-        self._sender: Sender | None = None
-        self._client: Any = None
-        self._owns_run = False
+        self._runs: dict[str | None, _Run] = {}  # Under None, the one that the sink started.
 
     def __call__(self, record: Record) -> None:
-        if self._sender is None or self._sender.pid != os.getpid():
-            mlflow = require("mlflow", "mlflow")
-            self._uri = self._uri or mlflow.get_tracking_uri()
-            if self._run_id is None and (active := mlflow.active_run()) is not None:
-                self._run_id = active.info.run_id
-            self._client, self._sender = None, Sender("MLflow", self._send, self.close)
-        self._sender.put(record)
+        mlflow = require("mlflow", "mlflow")
+        self._uri = self._uri or mlflow.get_tracking_uri()
+        if self._given is None and (active := mlflow.active_run()) is not None:
+            self._run_id = active.info.run_id
+        run = self._runs.get(self._run_id)
+        is_over = run is not None and self._run_id is None and run.has_ended and isinstance(record, RunStart)
+        if run is None or is_over or run.sender.pid != os.getpid():
+            run_id = self._run_id if run is None or is_over else run.run_id
+            run = self._runs[self._run_id] = _Run(run_id, self._uri)
+        run.has_ended = run.has_ended or isinstance(record, RunEnd)
+        run.sender.put(record)
 
     def flush(self) -> None:
         """Wait until what is queued is sent, or the server fails. A meter's `close` calls this."""
-        if self._sender is not None and self._sender.pid == os.getpid():
-            self._sender.flush()
+        for run in self._runs.values():
+            if run.sender.pid == os.getpid():
+                run.sender.flush()
 
     def close(self) -> None:
         """Flush, and end the run if the sink started it. This happens at exit too."""
-        if self._sender is not None and self._sender.pid == os.getpid():
-            self._sender.put(RunEnd.model_validate({"_type": "run_end"}))
-        self.flush()
+        for run in self._runs.values():
+            if run.sender.pid == os.getpid():
+                run.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_sender": None, "_client": None, "_owns_run": False}
+        run = self._runs.get(self._run_id)
+        return vars(self) | {"_runs": {}, "_run_id": self._run_id if run is None else run.run_id}
+
+
+class _Run:
+    """One run in MLflow, and its queue. Without an id, the first sending starts it."""
+
+    def __init__(self, run_id: str | None, uri: str | None) -> None:
+        self.run_id, self._uri = run_id, uri
+        self.has_ended = self._owns_run = False
+        self._client: Any = None
+        self.sender = Sender("MLflow", self._send, self.close)
+
+    def close(self) -> None:
+        self.sender.put(RunEnd.model_validate({"_type": "run_end"}))
+        self.sender.flush()
 
     def _send(self, records: list[Any]) -> None:
         mlflow = require("mlflow", "mlflow")
         self._client = self._client or mlflow.MlflowClient(self._uri)
-        if self._run_id is None:
-            self._run_id, self._owns_run = mlflow.start_run().info.run_id, True
+        if self.run_id is None:
+            self.run_id, self._owns_run = mlflow.start_run().info.run_id, True
         metrics = [
             mlflow.entities.Metric(
                 _safe(name), value, int(1000 * (record.timestamp or time.time())), record.step or 0
@@ -75,21 +93,21 @@ class MLflow:
                     _MOST_PARAMS,
                 )
             elif isinstance(record, RunEnd) and self._owns_run:
-                self._client.set_terminated(self._run_id, "FAILED" if record.error else "FINISHED")
+                self._client.set_terminated(self.run_id, "FAILED" if record.error else "FINISHED")
                 self._owns_run = False
 
     def _log(self, kind: str, items: list[Any], most: int) -> None:
         for start in range(0, len(items), most):
             try:
-                self._client.log_batch(self._run_id, **{kind: items[start : start + most]}, synchronous=True)
+                self._client.log_batch(self.run_id, **{kind: items[start : start + most]}, synchronous=True)
             except Exception as error:
-                if getattr(error, "error_code", None) != "INVALID_PARAMETER_VALUE" or self._sender is None:
+                if getattr(error, "error_code", None) != "INVALID_PARAMETER_VALUE":
                     raise
-                self._sender.note_failure(error)  # It would be refused again, and hold up the rest.
+                self.sender.note_failure(error)  # It would be refused again, and hold up the rest.
 
     def _new_params(self, start: RunStart) -> Iterator[tuple[str, str]]:
         """MLflow never changes a parameter, so one that a resume has changed gets another name."""
-        known = self._client.get_run(self._run_id).data.params
+        known = self._client.get_run(self.run_id).data.params
         for key, value in _flattened(start.config or {}):
             name, text = _safe(key), str(value)[:_LONGEST_PARAM]
             if known.get(name, text) != text:

@@ -82,3 +82,13 @@ def gathered_job():
 
 def test_gathered_values_need_no_group_and_lose_nothing_to_padding(pools):
     assert pools[2].run(gathered_job) == [(101, 50)] * 2
+
+
+def enumerated_job():
+    meter = ValMeter(process_group=dist.group.WORLD, sinks=())
+    with pytest.warns(MetersWarning, match=r"write enumerate\(val.track"):
+        return len(list(meter.track(enumerate(accelerator().prepare(DataLoader(torch.arange(37.0), 8))))))
+
+
+def test_a_loader_that_enumerate_hides_gets_a_warning(pools):
+    assert pools[2].run(enumerated_job) == [3, 3]

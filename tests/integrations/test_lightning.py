@@ -339,3 +339,56 @@ def test_two_ranks_with_a_padded_val_set_and_a_resume_are_exact(pools, tmp_path)
         )
         # After a resume the loader starts anew, so the last batch is a full one: 4 samples a rank, not 1.
         assert (train.samples, train.step, silent) == (32 if resume else 26, 4, [])
+
+
+def last_val(records):
+    return [each for each in records if each.type in ("val_epoch", "test_epoch")][-1]
+
+
+def test_a_name_that_the_module_logs_keeps_its_value_and_a_logged_loss_is_the_loss():
+    class Logs(Module):
+        def validation_step(self, batch, index):
+            self.log("val/loss", 7.0)
+            self.log("loss", float(index))
+            return self.net(batch[0])[:, 0]  # Predictions, and no loss.
+
+    records, _, trainer = fit(Logs())
+    assert trainer.callback_metrics["val/loss"] == 7
+    assert (last_val(records).loss, last_val(records).samples) == (pytest.approx(6 / 9, abs=1e-5), 9)
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        lambda y: {"preds": y, "labels": y},
+        lambda y: {"preds": y[:, None].float(), "labels": y.float()},
+        lambda y: {"preds": ["a"] * len(y), "labels": ["b"] * len(y)},
+        lambda y: {"ids": y.tolist()},
+    ],
+)
+def test_what_a_step_returns_for_other_hooks_stops_no_fit(more):
+    class Returns(Module):
+        def validation_step(self, batch, index):
+            return {"loss": 2.0} | more(batch[1])
+
+    record = last_val(fit(Returns(), max_epochs=1)[0])
+    assert (record.loss, record.samples, record.top1_err) == (2, 9, None)
+
+
+def test_a_checkpoint_is_evaluated_at_its_own_step(tmp_path):
+    saver = ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1)
+    records, module, trainer = fit(callbacks=[saver])
+    trainer.test(module, loader(9), ckpt_path=tmp_path / "epoch=0.ckpt", verbose=False)
+    assert (last_val(records).epoch.current, last_val(records).step) == (1, 7)
+    fresh = L.Trainer(callbacks=[MetersCallback(records)], enable_checkpointing=False, **QUIET)
+    fresh.test(Module(), loader(9), ckpt_path=tmp_path / "epoch=1.ckpt", verbose=False)
+    assert (last_val(records).epoch.current, last_val(records).step) == (2, 14)
+
+
+class PicklesItsTrainer(Module):
+    def on_train_epoch_end(self):
+        self.step_of_copy = pickle.loads(pickle.dumps(self.trainer)).global_step
+
+
+def test_a_trainer_can_be_pickled_while_it_fits():
+    assert fit(PicklesItsTrainer(), max_epochs=1)[1].step_of_copy == 7

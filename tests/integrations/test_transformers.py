@@ -30,6 +30,12 @@ def model_of(task):
     }
     if task == "causal":
         return transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, initializer_range=0.5))
+    if task == "gpt2":
+        dry = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0, "initializer_range": 0.5}
+        return transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes, **dry))
+    if task == "bart":
+        own = {"decoder_layers": 1, "decoder_attention_heads": 2, "decoder_ffn_dim": 8, "dropout": 0}
+        return transformers.BartForCausalLM(transformers.BartConfig(vocab_size=11, d_model=8, **own))
     dry = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0, "initializer_range": 0.5}
     return transformers.BertForSequenceClassification(transformers.BertConfig(**sizes, **dry, num_labels=3))
 
@@ -37,7 +43,7 @@ def model_of(task):
 def data_of(task, samples):
     ids = torch.randint(11, (samples, 7), generator=torch.Generator().manual_seed(samples))
     masks = (torch.arange(7) < 2 + torch.arange(samples)[:, None] % 6).long()
-    labels = ids.masked_fill(masks == 0, -100) if task == "causal" else torch.arange(samples) % 3
+    labels = ids.masked_fill(masks == 0, -100) if task != "classifier" else torch.arange(samples) % 3
     return [
         {"input_ids": i, "attention_mask": m, "labels": y} for i, m, y in zip(ids, masks, labels, strict=True)
     ]
@@ -309,3 +315,48 @@ def test_two_ranks_with_a_padded_val_set_and_a_resume_are_exact(pools, tmp_path,
                 2,
                 [],
             )
+
+
+@pytest.mark.parametrize("accum", [1, 3])
+@pytest.mark.parametrize(("task", "shift"), [("gpt2", 1), ("bart", 0)])
+def test_labels_are_shifted_as_the_model_does_it_whatever_its_name(tmp_path, task, shift, accum):
+    settings = {"learning_rate": 0, "num_train_epochs": 1, "gradient_accumulation_steps": accum}
+    trainer, records = trainer_of(tmp_path, task, **settings)
+    trainer.train()
+    for kind, samples in ("train_epoch", 26), ("val_epoch", 9):
+        batch = torch.utils.data.default_collate(data_of(task, samples))
+        output, labels = trainer.model(**batch), batch["labels"][:, shift:]
+        is_wrong = output.logits[:, : 7 - shift].argmax(-1) != labels
+        [record] = [each for each in records if each.type == kind]
+        assert record.loss == pytest.approx(output.loss.item(), rel=1e-4)
+        assert record.top1_err == pytest.approx(
+            100 * is_wrong[labels != -100].double().mean().item(), abs=1e-4
+        )
+
+
+def test_the_trainers_best_belongs_to_the_set_with_the_longest_matching_name(tmp_path):
+    vals = {"a": data_of("causal", 9), "a_b": data_of("causal", 5)}
+    trainer, records = trainer_of(
+        tmp_path, vals=vals, metric_for_best_model="eval_a_b_loss", num_train_epochs=1
+    )
+    trainer.train()
+    followed = {each.name: each.best_by for each in records if each.type == "val_epoch"}
+    assert followed["a_b"] == "min_loss"
+    assert followed["a"] != "min_b_loss"
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return iter(data_of("causal", 24))
+
+
+def test_a_resumed_stream_goes_on_counting_its_passes(tmp_path):
+    for checkpoint in None, tmp_path / "checkpoint-8":
+        trainer, records = trainer_of(
+            tmp_path, max_steps=14, save_strategy="steps", save_steps=8, eval_strategy="no"
+        )
+        trainer.train_dataset = Stream()
+        trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+    # The trainer skips 8 batches, which is the rest of the second pass.
+    epochs = [(each.epoch.current, each.samples, each.step) for each in records if each.type == "train_epoch"]
+    assert epochs == [(2, 8, 8), (3, 24, 14)]

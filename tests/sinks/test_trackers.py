@@ -1,5 +1,6 @@
 """W&B offline and MLflow on a local store, read back; and MLflow against servers on loopback."""
 
+import contextlib
 import json
 import pickle
 import threading
@@ -178,3 +179,19 @@ def test_a_stopped_server_warns_once_and_gets_every_record_when_it_is_back(serve
     meter.close()
     again.stop()
     assert (len(caught), again.steps) == (1, [10, 20, 30, 40])
+
+
+@quiet
+@pytest.mark.parametrize("is_active", [True, False])
+def test_one_mlflow_sink_keeps_two_runs_apart(store, is_active):
+    sink = MLflow()
+    for rate in 1, 2:
+        with mlflow.start_run() if is_active else contextlib.nullcontext():
+            run_to(sink, {"lr": rate})
+    runs = mlflow.search_runs(output_format="list")
+    assert sorted(
+        (run.data.params["lr"], run.data.metrics["train/loss"], run.info.status) for run in runs
+    ) == [
+        ("1", 2, "FINISHED"),
+        ("2", 2, "FINISHED"),
+    ]
