@@ -129,6 +129,7 @@ def merged(own: Report, reports: Sequence[Report]) -> Report:
         for key, part in report.series.items():
             series.setdefault(key, []).append((part, step - report.step))
     timed = [report for report in reports if report.seconds["dt"] > 0]
+    rates = [{key: each.rate(key) for key in each.sums.counts} for each in timed]
     return replace(
         own,
         step=step,
@@ -147,7 +148,7 @@ def merged(own: Report, reports: Sequence[Report]) -> Report:
             for each in zip(*(report.kept for report in reports), strict=True)
         ],
         ranks=len(reports),
-        merged_rates=reduce(added, ({key: each.rate(key) for key in each.sums.counts} for each in timed), {}),
+        merged_rates=reduce(added, rates, dict[str, float]()),
         slowest=_slowest(reports),
     )
 
