@@ -59,7 +59,7 @@ class Keys:
         if argument == "counts" and is_percent(key):
             raise ValueError(f"counts has the key {key!r}, which names a percentage; pass it in extra")
         for written in (key, f"{key}_per_sec") if argument == "counts" else (key,):
-            if self._is_reserved(written) or written in self._own_keys or self._is_element(written):
+            if self._is_taken(written):
                 raise ValueError(f"{argument} has the key {key!r}, but {written!r} is reserved; rename it")
             if other := self.users.get(written) or claims.get(written):
                 raise ValueError(
@@ -71,8 +71,7 @@ class Keys:
         """Whether `argument` has this key already, or could claim it."""
         if key in self.users:
             return self.users[key] == argument
-        is_taken = self._is_reserved(key) or key in self._own_keys or self._is_element(key)
-        return not is_taken and key.isprintable()
+        return not self._is_taken(key) and key.isprintable()
 
     def accept(self, claims: dict[str, str]) -> None:
         self.users.update(claims)
@@ -101,6 +100,9 @@ class Keys:
                 )
             if isinstance(value, list) and (key in SCORE_KEYS - {"confusion"} or patterns_of(key)):
                 raise ValueError(f"{metric} gives a matrix under {key!r}, which must be a number")
+
+    def _is_taken(self, key: str) -> bool:
+        return self._is_reserved(key) or key in self._own_keys or self._is_element(key)
 
     def _is_reserved(self, key: str) -> bool:
         return key in self._reserved or key.startswith(self._prefixes)

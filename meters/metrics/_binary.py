@@ -8,6 +8,7 @@ import numpy as np
 
 from meters._runtime.arrays import Array, HostArray, host_or_pending
 from meters.metrics._base import Batch, KeptMetric, checked_fraction
+from meters.metrics._classes import without_channel
 from meters.metrics._scores import as_floats, check_targets, split_targets
 
 
@@ -36,7 +37,7 @@ class Binary(KeptMetric):
         preds, labels = batch.preds_and_labels(self)
         shape, given = tuple(preds.shape), tuple(labels.shape)
         # Either may have a channel axis of one that the other lacks.
-        bare, given_bare = (each[:1] + each[2:] if each[1:2] == (1,) else each for each in (shape, given))
+        bare, given_bare = without_channel(shape), without_channel(given)
         if shape and (bare == given_bare or given in (bare, shape) or shape == given_bare):
             scores = preds.reshape(-1, 1)
         elif given and shape in ((*given, 2), (*given_bare, 2)):

@@ -31,6 +31,10 @@ def checked_dim(class_dim: int | None) -> int | None:
     return None if class_dim is None else whole_number("class_dim", class_dim, -64)
 
 
+def without_channel(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return shape[:1] + shape[2:] if shape[1:2] == (1,) else shape
+
+
 def class_axis(
     shape: tuple[int, ...],
     labels: tuple[int, ...],

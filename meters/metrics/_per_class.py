@@ -18,7 +18,7 @@ from meters._runtime.arrays import (
     is_tensor,
     loaded_torch,
 )
-from meters.metrics._classes import checked_dim, class_axis
+from meters.metrics._classes import checked_dim, class_axis, without_channel
 from meters.metrics._metric import Metric
 
 _BY_CLASS = ("f1", "iou", "precision", "recall")
@@ -116,10 +116,10 @@ class PerClass(Metric):
         shape, given = tuple(preds.shape), tuple(labels.shape)
         is_one_hot = self._class_dim is not None and shape == given
         # Masks often keep a channel axis, and are often floats.
-        if not is_float(preds) and not is_one_hot and _without_channel(shape) == _without_channel(given):
+        if not is_float(preds) and not is_one_hot and without_channel(shape) == without_channel(given):
             return preds, None, _whole(labels)
         if len(shape) == len(given) > 1 and given[1] == 1 != shape[1]:
-            labels, given = labels[:, 0], _without_channel(given)
+            labels, given = labels[:, 0], without_channel(given)
         axis = class_axis(shape, given, self._class_dim, self._once, len(self._names))
         if axis is None or (given != shape and is_float(labels)):
             raise ValueError(
@@ -163,10 +163,6 @@ def _argmax(scores: Array, axis: int) -> tuple[Array, Array]:
         np.maximum(index, (plane > best).view(np.uint8) * np.uint8(number), out=index)
         np.maximum(best, plane, out=best)
     return index, best != best
-
-
-def _without_channel(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return shape[:1] + shape[2:] if shape[1:2] == (1,) else shape
 
 
 def _whole(labels: Array) -> Array:
