@@ -12,7 +12,7 @@ from meters._meter.keys import Keys
 from meters._meter.padding import LoaderInfo
 from meters._meter.update import Notes, Update
 from meters._meter.values import Value, as_value, flatten, in_range, is_per_sample, learning_rates
-from meters._runtime.arrays import as_array, host_number, host_numbers, host_or_pending, is_tensor
+from meters._runtime.arrays import as_array, host_number, host_or_pending, is_tensor
 from meters.metrics._base import Batch, Padding, Spec
 
 _LABEL_CHECKS = 32  # A single loss has its labels looked at in this many updates, and then in one of so many.
@@ -25,7 +25,7 @@ class Inputs:
         # Shape (1,) is a single value, unless it is a last batch of one where the argument was per sample.
         self.per_sample: set[str] = set()
         self._single_losses = 0
-        self._rate_keys: list[tuple[object, str]] = []  # The name and the key of each parameter group.
+        self._rate_keys: list[tuple[int, object, str]] = []  # Each parameter group's index, name and key.
 
     def read(
         self,
@@ -238,9 +238,9 @@ class Inputs:
         if len(groups) == len(self._rate_keys) > 0:  # The fast path: an optimizer like that of the last call.
             latest = update.latest
             latest["lr"] = groups[0].get("lr")
-            for group, (name, key) in zip(groups, self._rate_keys):  # noqa: B905
-                latest[key] = rate = group.get("lr")
-                if type(rate) is not float or group.get("name") is not name:
+            for index, name, key in self._rate_keys:
+                latest[key] = rate = groups[index].get("lr")
+                if type(rate) is not float or groups[index].get("name") is not name:
                     latest.clear()
                     break
             else:
@@ -249,13 +249,20 @@ class Inputs:
         for key, rate in rates.items():
             update.latest[key] = update.take_one(key, rate)
         keys = list(rates)[-len(groups) :]
-        self._rate_keys = [(group.get("name"), key) for group, key in zip(groups, keys, strict=False)]
+        self._rate_keys = [(index, group.get("name"), keys[index]) for index, group in enumerate(groups)]
 
     def _read_mapping(self, update: Update, argument: str, mapping: Any, into: dict[str, Value]) -> None:
         known = self._keys.of_argument[argument]
-        # The fast path: keys that this argument has had before, with single values.
-        if type(mapping) is dict and known.issuperset(mapping) and host_numbers(mapping, into):
-            return
+        if (
+            type(mapping) is dict
+        ):  # The fast path: single values, under keys that the argument has had before.
+            for key, value in mapping.items():
+                into[key] = number = host_number(value)
+                if number is None or key not in known:
+                    del into[key]
+                    break
+            else:
+                return
         seen = set()
         for key, value in flatten(argument, mapping):
             if key in seen:

@@ -104,12 +104,13 @@ class Totals:
         counts = self.span.counts
         for key, value in update.counts.items():
             counts[key] = counts.get(key, 0) + (value if type(value) is int else self._total(key, value))
-        for key, value in update.latest.items():
-            self.latest[key] = value
-            if not isfinite(value):
-                self._count_nonfinite(key, 1)
-            elif key == "grad_norm" and value > self.span.peaks.get(key, -INF):
-                self.span.peaks[key] = float(value)
+        if latest := update.latest:
+            self.latest |= latest
+            if not isfinite(sum(latest.values())):
+                for key, value in latest.items():
+                    self._count_nonfinite(key, int(not isfinite(value)))
+            if "grad_norm" in latest and self.span.peaks.get("grad_norm", -INF) < latest["grad_norm"] < INF:
+                self.span.peaks["grad_norm"] = float(latest["grad_norm"])
 
     def refuse(self, fault: str) -> None:
         """Keep an error that can't be raised now, for a log call."""

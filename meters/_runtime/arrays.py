@@ -42,22 +42,9 @@ def any_pending(values: Sequence[Any]) -> bool:
 
 def host_number(value: Any) -> float | None:
     """The fast path for a single value: a Python number, or a plain CPU tensor with no axes. Else None."""
-    kind = type(value)
-    if kind is _tensor_class and not value.ndim and is_on_host(value):
+    if type(value) is _tensor_class and not value.ndim and is_on_host(value):
         value = value.item()
-        kind = type(value)
-    return value if kind is float or (kind is int and -(2**63) < value < 2**63) else None
-
-
-def host_numbers(values: dict[str, Any], into: dict[str, Any]) -> bool:
-    """The same for many, without a call each. False if one is something else; `into` is then unfinished."""
-    for key, value in values.items():
-        if type(value) is _tensor_class and not value.ndim and is_on_host(value):
-            value = value.item()
-        if type(value) is not float and not (type(value) is int and -(2**63) < value < 2**63):
-            return False
-        into[key] = value
-    return True
+    return value if type(value) is float or (type(value) is int and value.bit_length() < 64) else None
 
 
 def as_array(name: str, value: Any) -> Array:

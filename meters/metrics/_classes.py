@@ -11,9 +11,9 @@ from meters.metrics._ranking import device_behind, device_blocks, host_ranks
 
 IGNORED = -1  # The rank of a row that doesn't count.
 _SOFT_SUM_LIMIT = 1.5
-_SOFT_SUM_SLACK = 0.05  # A soft label that is further from 1 is suspect.
+SOFT_SUM_SLACK = 0.05  # A soft label that is further from 1 is suspect.
 _SMALL = 2**14
-_INT64 = np.dtype(np.int64)
+_INT64, _UINT64 = np.dtype(np.int64), np.dtype(np.uint64)
 
 
 class Ranked(NamedTuple):
@@ -94,7 +94,7 @@ def read_ranks(ranked: Ranked, ignore_index: int | None, once: WarnOnce, head: s
     """Each row's rank, flat, once all of `ranked` is on the host."""
     if ranked.soft_sums is not None:
         _check_soft(ranked.soft_sums, ranked.scores_are_floats, head)
-        if (abs(ranked.soft_sums - 1) > _SOFT_SUM_SLACK).any():
+        if (abs(ranked.soft_sums - 1) > SOFT_SUM_SLACK).any():
             _warn_not_soft(once)
     if ranked.labels is None:
         ranks: HostArray = ranked.ranks
@@ -118,7 +118,7 @@ def count_on_device(preds: Any, labels: Any, ignore_index: int | None, ks: Seque
         counts = hard.new_ones((), dtype=torch.bool) if ignore_index is None else hard != ignore_index
         faults = [(counts & (hard.clamp(0, classes - 1) != hard)).sum(), *[hard.new_zeros(())] * 2]
         if soft:
-            faults[1:] = (~(sums[0] <= _SOFT_SUM_LIMIT)).sum(), (abs(sums[0] - 1) > _SOFT_SUM_SLACK).sum()
+            faults[1:] = (~(sums[0] <= _SOFT_SUM_LIMIT)).sum(), (abs(sums[0] - 1) > SOFT_SUM_SLACK).sum()
         total = total + torch.stack([*faults, *((counts & (behind <= classes - k)).sum() for k in ks)])
     return total
 
@@ -192,12 +192,9 @@ def _all_count(labels: HostArray, classes: int, ignore_index: int | None) -> boo
     """Whether these int64 labels are all in range, and none can be ignored."""
     if ignore_index is not None and ignore_index >= 0:
         return False
-    if labels.ndim == 1 and 0 < len(labels) <= 64:  # So few are read faster than NumPy is called.
-        numbers = labels.tolist()
-        numbers.sort()
-        return bool(numbers[0] >= 0 and numbers[-1] < classes)
-    # Seen as unsigned, a negative label is huge, so one pass checks both ends.
-    return not labels.size or bool(labels.view(np.uint64).max() < classes)
+    # Seen as unsigned, a negative label is huge, so one pass checks both ends. argmax costs less than max.
+    unsigned = labels.view(_UINT64)
+    return not labels.size or bool(unsigned.item(unsigned.argmax()) < classes)
 
 
 def _check_soft(sums: HostArray, scores_are_floats: bool, head: str) -> None:

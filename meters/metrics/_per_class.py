@@ -18,7 +18,7 @@ from meters._runtime.arrays import (
     is_tensor,
     loaded_torch,
 )
-from meters.metrics._classes import checked_dim, class_axis, without_channel
+from meters.metrics._classes import SOFT_SUM_SLACK, checked_dim, class_axis, without_channel
 from meters.metrics._metric import Metric
 
 _BY_CLASS = ("f1", "iou", "precision", "recall")
@@ -177,7 +177,7 @@ def _hard(soft: Array, axis: int) -> Array:
     """A row that doesn't sum to 1, as in multi-label data, becomes an index out of range."""
     soft = host_or_pending(soft)
     library, index = loaded_torch() if is_tensor(soft) else np, _as_int64(_argmax(soft, axis)[0])
-    return library.where(abs(soft.sum(axis) - 1) <= 0.05, index, _BAD_INDEX)
+    return library.where(abs(soft.sum(axis) - 1) <= SOFT_SUM_SLACK, index, _BAD_INDEX)
 
 
 def _as_int64(indices: Array) -> Array:

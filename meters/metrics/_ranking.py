@@ -52,10 +52,11 @@ def host_ranks(preds: Array, labels: HostArray) -> HostArray:
 
 def _bfloat16_ranks(bits: HostArray, labels: HostArray) -> HostArray:
     """Against a positive number, floats compare as their bits do, so only the other rows need widening."""
+    # A NaN with its sign set would look like a low score.
+    has_low_nan = np.maximum.reduce(bits.view(np.uint16), None) > 0xFF80
     own = bits[_row_numbers(len(bits)), labels]
     others = ((own <= 0) | (own > 0x7F80)).nonzero()[0]  # Above infinity are the NaNs.
-    # A NaN with its sign set would look like a low score.
-    if 2 * len(others) >= len(bits) or bits.view(np.uint16).max() > 0xFF80:
+    if has_low_nan or 2 * len(others) >= len(bits):
         return _block_ranks(_widened(bits), labels)
     ranks = _block_ranks(bits, labels)
     if len(others):
@@ -64,16 +65,17 @@ def _bfloat16_ranks(bits: HostArray, labels: HostArray) -> HostArray:
 
 
 def _widened(bits: HostArray) -> HostArray:
-    torch = loaded_torch()
-    return to_numpy(torch.from_numpy(bits).view(torch.bfloat16))
+    """A bfloat16 is the upper half of a float32."""
+    wide: HostArray = np.left_shift(bits, 16, dtype=np.int32)
+    return wide.view(np.float32)
 
 
 def _block_ranks(preds: HostArray, labels: HostArray) -> HostArray:
     rows, classes = preds.shape
     ranks = np.zeros(rows, np.int64)
-    own = preds[_row_numbers(rows), labels]
     # argmax is the fastest pass that NumPy has, and it settles every row that is right.
     missed, nans = preds.argmax(1) != labels, 0
+    own = preds[_row_numbers(rows), labels]
     if rows and math.isnan(own.item(own.argmax())):  # argmax stops at a NaN.
         missed |= own != own
         nans = int(np.count_nonzero(own != own))
@@ -88,9 +90,10 @@ def _block_ranks(preds: HostArray, labels: HostArray) -> HostArray:
         scores, own = preds.take(wrong, 0), own[wrong].repeat(classes).reshape(-1, classes)
         ranks[wrong] = classes - _count_by_row(scores <= own)
         # A label equals itself, so there is a tie only where there are more matches than labels.
-        equal = (scores == own).ravel().nonzero()[0]
-        if len(equal) > len(wrong) - nans:
-            row, column = wrong[equal // classes], equal % classes
+        equal = scores == own
+        if np.count_nonzero(equal) > len(wrong) - nans:
+            row, column = np.divmod(equal.ravel().nonzero()[0], classes)
+            row = wrong[row]
             ranks += np.bincount(row[column < labels[row]], minlength=rows)
     return ranks
 

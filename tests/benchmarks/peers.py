@@ -4,7 +4,7 @@ import json
 from collections import defaultdict, deque, namedtuple
 from datetime import timedelta
 from functools import cache
-from time import perf_counter
+from time import perf_counter, time
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,6 +16,7 @@ from meters import TrainMeter
 PERIOD = 10
 LR = 0.1
 BATCH = 32
+PROCESS = psutil.Process()
 Step = namedtuple(
     "Step", "loss extra lr preds labels tokens grad_norm", defaults=({}, LR, None, None, None, None)
 )
@@ -47,7 +48,7 @@ def with_recipe(batches, path):
     windows = defaultdict(lambda: deque(maxlen=PERIOD))
     sums, samples = defaultdict(float), 0
     with open(path, "a") as file:
-        began = perf_counter()
+        first = began = perf_counter()
         for index, batch in enumerate(batches):
             loaded = perf_counter()
             if len(batch) == 3:
@@ -61,7 +62,8 @@ def with_recipe(batches, path):
             samples += size
             ended = perf_counter()
             if (index + 1) % PERIOD == 0:
-                log_point(file, index, len(batches), (began, loaded, ended), windows, {"lr": LR})
+                others, samples = {"lr": LR, "samples": samples}, 0
+                log_point(file, index, len(batches), (first, began, loaded, ended), windows, others)
             began = perf_counter()
 
 
@@ -70,7 +72,7 @@ def with_recipe_for_steps(batches, path):
     windows = defaultdict(lambda: deque(maxlen=PERIOD))
     sums, weights, span_tokens, norms = defaultdict(float), 0, 0, deque(maxlen=PERIOD)
     with open(path, "a") as file:
-        began = perf_counter()
+        first = began = perf_counter()
         for index, (loss, extra, lr, preds, labels, tokens, norm) in enumerate(batches):
             loaded = perf_counter()
             values, weight = {"loss": loss.item()}, BATCH
@@ -88,12 +90,12 @@ def with_recipe_for_steps(batches, path):
             weights += weight
             ended = perf_counter()
             if (index + 1) % PERIOD == 0:
-                others = {"lr": lr}
+                others = {"lr": lr, "samples": BATCH * PERIOD}
                 if norms:
                     others = {f"lr/{i}": group["lr"] for i, group in enumerate(lr.param_groups)}
                     others |= {"lr": others["lr/0"], "grad_norm": norms[-1], "grad_norm_max": max(norms)}
                     others["tokens"], span_tokens = span_tokens, 0
-                log_point(file, index, len(batches), (began, loaded, ended), windows, others)
+                log_point(file, index, len(batches), (first, began, loaded, ended), windows, others)
             began = perf_counter()
 
 
@@ -103,18 +105,29 @@ def top_k_errors(preds, labels):
 
 
 def log_point(file, index, total, times, windows, others):
-    began, loaded, ended = times
+    first, began, loaded, ended = times
     ram = psutil.virtual_memory()
-    gpu = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else 0
+    cuda = torch.cuda
+    gpu, reserved = (
+        (cuda.max_memory_allocated(), cuda.max_memory_reserved()) if cuda.is_available() else (0, 0)
+    )
+    count = "tokens" if "tokens" in others else "samples"
     record = {
         "_type": "train_iter",
         "epoch": "1/1",
         "iter": f"{index + 1}/{total}",
+        "step": index + 1,
+        "timestamp": time(),
+        "elapsed": ended - first,
+        "time_diff": ended - began,
         "dt": ended - began,
         "dt_data": loaded - began,
         "dt_net": ended - loaded,
         "eta": str(timedelta(seconds=int((ended - began) * (total - index - 1)))),
         "gpu_mem": f"{gpu / 2**30:.2f}G",
+        "gpu_reserved": f"{reserved / 2**30:.2f}G",
+        "ram_process": PROCESS.memory_info().rss / 2**30,
+        f"{count}_per_sec": others[count] / PERIOD / (ended - began),
         "RAM": f"{(ram.total - ram.available) / 2**30:.2f}/{ram.total / 2**30:.2f}G",
         "loss_max": max(windows["loss"]),
     } | {key: float(np.median(window)) for key, window in windows.items()}

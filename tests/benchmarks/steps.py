@@ -65,6 +65,8 @@ def compare(work, batches, targets, tolerance=1e-4):
     with TemporaryDirectory() as folder:
         paths = {name: Path(folder, name) for name in ("meters", *targets)}
         seconds = alternate({name: partial(sides[name], batches, path) for name, path in paths.items()})
+        lacking = set(first_record(paths["meters"])) - set(first_record(paths["baseline"]))
+        assert lacking == {"_v", "ranks", "nonfinite"}, f"the baseline doesn't write {lacking}"
         written = {name: read(path) for name, path in paths.items() if name != "one preds.sum()"}
     ours = written.pop("meters")
     for name, columns in written.items():
@@ -76,10 +78,16 @@ def compare(work, batches, targets, tolerance=1e-4):
     show(work + error, seconds, targets, per=len(batches))
 
 
+def first_record(path):
+    return json.loads(path.read_text().partition("\n")[0])
+
+
 def read(path):
     records = list(map(json.loads, path.read_text().splitlines()))
     keys = [
-        key for key in records[0] if key.startswith(("loss", "top", "lr", "grad_norm")) or key == "tokens"
+        key
+        for key in records[0]
+        if key.startswith(("loss", "top", "lr", "grad_norm")) or key in ("tokens", "samples")
     ]
     return {key: [record[key] for record in records] for key in keys}
 
