@@ -53,7 +53,7 @@ def host_ranks(preds: Array, labels: HostArray) -> HostArray:
 def _bfloat16_ranks(bits: HostArray, labels: HostArray) -> HostArray:
     """Against a positive number, floats compare as their bits do, so only the other rows need widening."""
     # A NaN with its sign set would look like a low score.
-    has_low_nan = np.maximum.reduce(bits.view(np.uint16), None) > 0xFF80
+    has_low_nan = np.maximum.reduce(bits.view(np.uint16), None, initial=0) > 0xFF80
     own = bits[_row_numbers(len(bits)), labels]
     others = ((own <= 0) | (own > 0x7F80)).nonzero()[0]  # Above infinity are the NaNs.
     if has_low_nan or 2 * len(others) >= len(bits):
