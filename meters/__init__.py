@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 from meters._errors import MetersWarning
 
 __version__ = "0.1.0"
-__all__ = ["MetersWarning", "TrainMeter", "ValMeter", "__version__", "parse_record", "read_log"]
+__all__ = ["MetersWarning", "TrainMeter", "ValMeter", "__version__", "parse_record", "read_log", "read_runs"]
 
 if TYPE_CHECKING:
     from meters._meter.meter import TrainMeter, ValMeter
-    from meters.logs import read_log
+    from meters.logs import read_log, read_runs
     from meters.schemas import parse_record
 else:
     # Loaded on first use, so that `meters --help` waits for neither NumPy nor pydantic.
@@ -19,6 +19,7 @@ else:
         "ValMeter": "meters._meter.meter",
         "parse_record": "meters.schemas",
         "read_log": "meters.logs",
+        "read_runs": "meters.logs",
     }
     _PACKAGES = ("logs", "metrics", "profiling", "schemas", "sinks")
 

@@ -12,8 +12,9 @@ from tests.support import DATA, ROOT, python
 MAY_IMPORT = {
     "schemas": set(),
     "_runtime": set(),
-    "sinks": {"schemas"},
-    "logs": {"schemas"},
+    "_health": {"schemas", "_display"},
+    "sinks": {"schemas", "_display", "_health"},
+    "logs": {"schemas", "_display", "_health"},
     "metrics": {"schemas", "_runtime"},
     "_meter": {"schemas", "_runtime", "sinks", "metrics"},
     "integrations": {"_runtime", "sinks", "_meter", "integrations"},
@@ -40,7 +41,7 @@ def test_generated_files_have_not_drifted():
 
 def test_a_meter_loads_no_heavy_library():
     code = "from meters import *; import sys; TrainMeter(sinks=()).peek(); print(*sys.modules)"
-    assert not {"torch", "pandas", "polars", "matplotlib", "rich", "wandb", "mlflow"} & set(
+    assert not {"torch", "pandas", "polars", "matplotlib", "plotly", "rich", "wandb", "mlflow"} & set(
         python("-c", code).stdout.split()
     )
 
@@ -49,7 +50,7 @@ def test_a_meter_loads_no_heavy_library():
 def test_imports_run_one_way(package):
     nodes = [
         node
-        for path in (ROOT / "meters" / package).glob("*.py")
+        for path in (ROOT / "meters" / package).rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text()))
     ]
     modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]

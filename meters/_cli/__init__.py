@@ -1,9 +1,13 @@
 """The `meters` command. This file imports nothing slow, so that `--help` answers at once."""
 
 import argparse
+import re
 from collections.abc import Sequence
 
 from meters import __version__
+
+_FAILURES = ("crashed", "diverged", "stopped", "spike", "slowdown", "data_bound", "memory_growth", "overfit")
+_NUMBER = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -17,7 +21,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="meters",
         description="Read, check and plot training logs.",
-        epilog="Exit status: 0 success, 1 invalid or no records, 2 a wrong call or an unreadable file.",
+        epilog="Exit status: 0 success; 1 a failed check, or invalid or no records; "
+        "2 a wrong call or an unreadable file.",
     )
     parser.add_argument("--version", action="version", version=f"meters {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -26,13 +31,34 @@ def _parser() -> argparse.ArgumentParser:
         each = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if logs:
             each.add_argument(
-                "logs", nargs="+", metavar="LOG", help="a log, gzipped or not; - is standard input"
+                "logs", nargs="+", metavar="LOG", help="a log, a folder or a pattern; - is standard input"
             )
         if json:
             each.add_argument("--json", action="store_true", help="print the result as JSON")
         return each
 
-    command("summary", "show progress, the best epoch, speed and restarts", json=True)
+    command("summary", "show the status, progress, the best epoch, speed and restarts", json=True)
+    check = command("check", "tell whether each run is healthy, and exit 1 if one is not", json=True)
+    check.add_argument(
+        "--fail-on",
+        nargs="+",
+        action="extend",
+        choices=_FAILURES,
+        metavar="KIND",
+        help=f"exit 1 for these only: {', '.join(_FAILURES)}; by default crashed, diverged and stopped",
+    )
+    watch = command("watch", "follow growing logs, until Ctrl-C")
+    watch.add_argument("--interval", type=_duration, default=1.0, help="between two looks; by default 1s")
+    watch.add_argument("--once", action="store_true", help="look once, and exit")
+    for each in (check, watch):
+        each.add_argument(
+            "--stale", type=_duration, help="the silence after which a run is over, such as 90s, 10m or 2h"
+        )
+    runs = command("runs", "print a row for each run, or for each group of runs")
+    runs.add_argument("--group", nargs="+", action="extend", metavar="KEY", help="settings to group by")
+    runs.add_argument("--format", choices=("table", "csv", "markdown", "latex", "json"), default="table")
+    report = command("report", "write the runs' table, findings, settings and curves as one offline page")
+    report.add_argument("-o", "--output", required=True, help="an .html file")
     command("validate", "check every record, and print file:line: key: what is wrong", json=True)
     plot = command("plot", "draw curves; several logs are overlaid")
     plot.add_argument("-o", "--output", required=True, help="a .png, .svg or .pdf file")
@@ -44,11 +70,35 @@ def _parser() -> argparse.ArgumentParser:
         metavar="KEY",
         help="by default, the loss and the main metric",
     )
+    plot.add_argument("-x", choices=("epoch", "step", "elapsed"), help="the x axis")
+    plot.add_argument("--log-y", action="store_true", help="a logarithmic y axis")
+    plot.add_argument(
+        "--smooth", type=int, metavar="N", help="train records under each smoothed point; 0 is none"
+    )
     export = command("export", "write the records as a table, or as JSON lines in the format of meters")
     export.add_argument("-o", "--output", required=True, help="a .csv, .parquet or .jsonl file")
     export.add_argument("-t", "--type", help="one record type, such as val_epoch; by default all")
     compare = command("compare", "tell whether run B is faster than run A", logs=False, json=True)
     compare.add_argument("a", metavar="A", help="the log of the run before the change")
     compare.add_argument("b", metavar="B", help="the log of the run after it")
+    compare.add_argument(
+        "--max-slowdown",
+        type=_percentage,
+        metavar="10%",
+        help="exit 1 if B is surely slower than A by more than this",
+    )
     command("schema", "print the JSON Schema of all record types", logs=False)
     return parser
+
+
+def _duration(text: str) -> float:
+    if not (match := re.fullmatch(f"{_NUMBER}([smhd]?)", text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is no duration such as 90s, 10m, 2h or 1d")
+    return float(match[1]) * {"m": 60, "h": 3600, "d": 86_400}.get(match[2], 1)
+
+
+def _percentage(text: str) -> float:
+    """A bare number could be a fraction or a percentage."""
+    if not (match := re.fullmatch(f"{_NUMBER}%|(0)", text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is no percentage; write it with its sign, as in 10%")
+    return float(match[1] or 0) / 100

@@ -1,21 +1,28 @@
 """What each command does, and how its outcome becomes an exit status."""
 
 import json
+import math
 import os
 import shlex
 import sys
 import warnings
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 from meters import logs
 from meters._cli.files import reading, writing
+from meters._cli.watch import follow
+from meters._display import shown
 from meters._errors import MetersWarning
-from meters.logs import Log
-from meters.logs._display import shown
+from meters.logs import Log, Runs, _find, _markup
 from meters.logs._export import WRITERS
+from meters.logs._load import one_run_in
+from meters.logs._report import report as as_page
 from meters.logs._source import EmptyLog, Source
 from meters.logs._validate import Validation
+from meters.logs._watch import Watch
 from meters.schemas import json_schema
 from meters.sinks._stdout import discard_stdout
 
@@ -29,12 +36,14 @@ def run(options: Namespace) -> int:
         warnings.simplefilter("always", MetersWarning)
         warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
         try:
+            if options.command in ("summary", "validate", "plot", "export"):
+                options.logs = _find.expanded(options.logs)
             status = _COMMANDS[options.command](options)
             sys.stdout.flush()
             return status
         except BrokenPipeError:
             discard_stdout()
-            return INVALID if options.command == "validate" else OK
+            return INVALID if options.command in ("validate", "check") else OK
         except KeyboardInterrupt:
             return 130
         except (OSError, ValueError, ImportError) as error:
@@ -49,6 +58,48 @@ def summary(options: Namespace) -> int:
     return OK
 
 
+def check(options: Namespace) -> int:
+    """Of a file with several runs, the last is checked."""
+    runs, results = _read_runs(options.logs), []
+    failures = set(options.fail_on or ("crashed", "diverged", "stopped"))
+    for log in runs.values():
+        if (file := log._contents.files[0]).next_run == math.inf:
+            status, findings = health = log.check(options.stale)
+            failed = not failures.isdisjoint([status, *(finding.kind for finding in findings)])
+            findings_data = [finding._asdict() for finding in findings]
+            results.append({"file": file.name, "status": status, "findings": findings_data, "ok": not failed})
+            if not options.json:
+                print(f"{shown(file.name)}: {health}")
+    if options.json:
+        print(json.dumps(results))
+    if not all(result["ok"] for result in results):
+        return INVALID
+    return WRONG_CALL if any(not problem.line for problem in runs.problems) else OK
+
+
+def watch(options: Namespace) -> int:
+    with suppress(KeyboardInterrupt):  # The usual way to end it.
+        follow(Watch(options.logs, options.stale), max(options.interval, 0.05), options.once)
+    return OK
+
+
+def runs(options: Namespace) -> int:
+    found = _read_runs(options.logs)
+    print(_markup.FORMATS[options.format](found._rows(options.group)))
+    for entry in found._entries if options.group else ():
+        if entry.status not in ("finished", "ended"):
+            _say(f"left out: {entry.name} ({entry.status})")
+    return OK
+
+
+def report(options: Namespace) -> int:
+    with writing(options.output, options.logs, (".html", ".htm")) as path:
+        page = as_page(_read_runs(options.logs))
+        with open(path, "w", encoding="utf-8", errors="replace") as file:
+            file.write(page)
+    return OK
+
+
 def validate(options: Namespace) -> int:
     validation, all_have_records, faults = Validation(), True, 0
     with reading(options.logs) as on_read:
@@ -56,6 +107,7 @@ def validate(options: Namespace) -> int:
         print('{"faults": [' if options.json else "", end="")
         try:
             for path in options.logs:
+                path = one_run_in(path) if _find.is_folder(path) else path
                 source, before = Source(path, on_read), validation.valid + validation.invalid
                 for fault in validation.faults(source):
                     if options.json:
@@ -84,7 +136,11 @@ def validate(options: Namespace) -> int:
 
 def plot(options: Namespace) -> int:
     with writing(options.output, options.logs, (".png", ".svg", ".pdf", ".jpg")) as path:
-        _read(options.logs).plot(*options.keys or ()).savefig(path)
+        many = any(map(_find.is_folder, options.logs))
+        source = _read_runs(options.logs) if many else _read(options.logs)
+        source.plot(*options.keys or (), x=options.x, log_y=options.log_y, smooth=options.smooth).savefig(
+            path
+        )
     return OK
 
 
@@ -97,6 +153,18 @@ def export(options: Namespace) -> int:
 def compare(options: Namespace) -> int:
     result = logs.compare(_read([options.a]), _read([options.b]))
     print(json.dumps(result) if options.json else result)
+    return OK if options.max_slowdown is None else _judge_slowdown(result["speed"], options.max_slowdown)
+
+
+def _judge_slowdown(speed: dict[str, Any], most: float) -> int:
+    """By the training steps; in logs without them, by the val steps."""
+    phase = "train" if any(speed["train"]["records"]) else "val"
+    interval = speed[phase]["interval"]
+    if interval is None:
+        _say(f"warning: --max-slowdown can't be judged: {speed[phase]['reason']}")
+    elif interval[0] > 1 + most:
+        _say(f"B is at least {interval[0] - 1:.0%} slower than A, which is more than {most * 100:g}%")
+        return INVALID
     return OK
 
 
@@ -105,7 +173,10 @@ def schema(options: Namespace) -> int:
     return OK
 
 
-_COMMANDS = {command.__name__: command for command in (summary, validate, plot, export, compare, schema)}
+_COMMANDS = {
+    command.__name__: command
+    for command in (summary, check, watch, runs, report, validate, plot, export, compare, schema)
+}
 
 
 def _read(paths: Sequence[str]) -> Log:
@@ -116,10 +187,18 @@ def _read(paths: Sequence[str]) -> Log:
     return log
 
 
+def _read_runs(paths: Sequence[str]) -> Runs:
+    with reading(paths) as on_read:
+        try:
+            return Runs(paths, on_read)
+        except EmptyLog as error:  # Status 1 would say that a run is unhealthy.
+            raise ValueError(str(error)) from None
+
+
 def _explain_no_records(source: Source) -> None:
     try:
         source.explain_no_records()
-        _say(f"no records in {source.name}")
+        _say(f"no records in {source.name}; to check another format, `meters export` it to .jsonl")
     except EmptyLog as error:
         _say(str(error))
 

@@ -1,19 +1,18 @@
 """The command's inputs and outputs."""
 
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from tempfile import TemporaryDirectory
 
 from meters._errors import local_path
-from meters.logs._progress import progress
-from meters.logs._source import OnRead
+from meters._progress import progress
+from meters.logs._bytes import OnRead
 
 
 def reading(paths: Sequence[str]) -> AbstractContextManager[OnRead]:
     """At a terminal, show the progress of a long read."""
-    sizes = [0 if path == "-" else os.stat(os.path.expanduser(path)).st_size for path in paths]
+    sizes = [os.path.getsize(own) if os.path.isfile(own := os.path.expanduser(path)) else 0 for path in paths]
     return progress("reading", sum(sizes) if all(sizes) else None, in_bytes=True)
 
 
@@ -26,7 +25,7 @@ def writing(output: str, inputs: Sequence[str], endings: tuple[str, ...]) -> Ite
         raise ValueError(f"the output must end in {', '.join(endings)}, which {output} doesn't")
     for path in inputs:
         with suppress(OSError):
-            given = os.fstat(sys.stdin.fileno()) if path == "-" else os.stat(os.path.expanduser(path))
+            given = os.fstat(0) if path == "-" else os.stat(os.path.expanduser(path))
             if os.path.samestat(given, os.stat(output)):
                 raise ValueError(f"the output {output} is also an input; choose another name")
     folder = os.path.dirname(output)

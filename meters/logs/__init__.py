@@ -1,8 +1,11 @@
-"""Any training log, ours or another tool's, as records, tables, a summary, plots and comparisons."""
+"""Any training log, ours or another tool's, as records, tables, summaries, findings and plots."""
 
+from meters._health.finding import Finding
+from meters._health.monitor import Health
 from meters.logs._compare import compare
 from meters.logs._log import Log, read_log
+from meters.logs._runs import Runs, read_runs
 from meters.logs._source import Problem
 from meters.logs._summary import Summary
 
-__all__ = ["Log", "Problem", "Summary", "compare", "read_log"]
+__all__ = ["Finding", "Health", "Log", "Problem", "Runs", "Summary", "compare", "read_log", "read_runs"]

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from meters.logs._display import Displayed, Grid, seconds, shown
+from meters._display import Displayed, Grid, seconds, shown
+from meters.logs._league import differing
 from meters.logs._log import Log, Path, read_log
 from meters.logs._ratio import time_ratio
 from meters.logs._summary import best_epochs, best_text, step_times, timed_table
@@ -23,6 +24,7 @@ class Comparison(Displayed, dict[str, Any]):
             rows += [_row(f"  {name}", section) for name, section in speed["sections"].items()]
         others = [("log", *self["files"])]
         others.append(("best", *("; ".join(map(best_text, bests)) or None for bests in self["best"])))
+        others += [(f"config/{key}", *pair) for key, pair in self["config"].items()]
         others += [(key, *pair) for key, pair in self["env"].items()]
         return [Grid(rows, ("time", "A", "B", "B / A", "95% interval", "")), Grid(others, ("", "A", "B"))]
 
@@ -31,7 +33,8 @@ def compare(a: Path | Log, b: Path | Log) -> Comparison:
     """Is run B faster than run A, by more than their noise? Each is a path or a log.
 
     Under `speed`, `train` and `val` each have B's time over A's as `ratio`, its `interval`, a `verdict`, and
-    the same for their `sections`. `best` has each run's best epochs, and `env` what differs between them.
+    the same for their `sections`. `best` has each run's best epochs, and `config` and `env` the
+    settings and the versions that differ.
     """
     logs = [log if isinstance(log, Log) else read_log(log) for log in (a, b)]
     speed = {}
@@ -41,12 +44,14 @@ def compare(a: Path | Log, b: Path | Log) -> Comparison:
         # A part that was never timed, such as the data wait of a loop without tics, holds only zeros.
         sections = {key[3:]: time_ratio(first[key], second[key]) for key in shared if first[key].any()}
         speed[phase] = time_ratio(first["dt"], second["dt"]) | {"sections": sections}
+    configs = [log._contents.config for log in logs]
     first_env, second_env = map(_environment, logs)
     pairs = {key: [first_env.get(key), second_env.get(key)] for key in first_env | second_env}
     return Comparison(
-        files=[", ".join(log._store.files) for log in logs],
+        files=[", ".join(file.name for file in log._contents.files) for log in logs],
         speed=speed,
-        best=[best_epochs(log._store) for log in logs],
+        best=[best_epochs(log._contents) for log in logs],
+        config={key: [each.get(key) for each in configs] for key in differing(configs) if all(configs)},
         env={key: pair for key, pair in pairs.items() if pair[0] != pair[1]},
     )
 
@@ -55,9 +60,11 @@ def _times(log: Log, phase: str) -> dict[str, Floats]:
     """Seconds per iteration and in each section, without the first record after each start."""
     if phase == "val" and not {"val_iter", "val_epoch"} & set(log.counts):
         phase = "test"
-    table = timed_table(log._store, phase)
+    table = timed_table(log._contents, phase)
     starts = (
-        np.diff(log._attempts[table.order], prepend=0) | np.diff(table.files, prepend=-1) | _resumes(table)
+        np.diff(log._contents.history.attempt[table.order], prepend=0)
+        | np.diff(table.files, prepend=-1)
+        | _resumes(table)
     )
     columns = {"dt": step_times(table)} | {
         key: table.numbers(key) for key in table.keys if key.startswith("dt_")
@@ -77,7 +84,7 @@ def _resumes(table: Table) -> Column:
 
 def _environment(log: Log) -> dict[str, Any]:
     """The last `_env`, with the load as its mean over the run."""
-    table = Table(log._store, [kind for kind in log.counts if kind.endswith("_epoch")])
+    table = log._contents.table("train_epoch", "val_epoch", "test_epoch", "loader_epoch")
     envs = [env for env in table.objects("_env") if isinstance(env, dict)]
     loads = [env["load"] for env in envs if type(env.get("load")) in (int, float) and 0 <= env["load"] < 1e6]
     return (envs[-1] if envs else {}) | ({"load": round(sum(loads) / len(loads), 2)} if loads else {})

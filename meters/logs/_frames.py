@@ -1,6 +1,6 @@
 """Typed columns as pandas and Polars frames."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import orjson
@@ -8,8 +8,12 @@ import orjson
 from meters._errors import require
 from meters.logs._table import Column
 
+if TYPE_CHECKING:
+    from pandas import DataFrame as PandasFrame
+    from polars import DataFrame as PolarsFrame
 
-def to_pandas(columns: dict[str, Column]) -> Any:
+
+def to_pandas(columns: dict[str, Column]) -> "PandasFrame":
     pandas = require("pandas", "notebook")
 
     def convert(column: Column) -> Any:
@@ -18,10 +22,11 @@ def to_pandas(columns: dict[str, Column]) -> Any:
             return kind(np.ma.getdata(column), np.ma.getmaskarray(column).copy())
         return pandas.DatetimeIndex(column, tz="UTC") if column.dtype.kind == "M" else np.ma.getdata(column)
 
-    return pandas.DataFrame({name: convert(column) for name, column in columns.items()}, copy=False)
+    frame: PandasFrame = pandas.DataFrame({name: convert(each) for name, each in columns.items()}, copy=False)
+    return frame
 
 
-def to_polars(columns: dict[str, Column]) -> Any:
+def to_polars(columns: dict[str, Column]) -> "PolarsFrame":
     polars = require("polars", "notebook")
 
     def convert(column: Column) -> Any:
@@ -38,7 +43,8 @@ def to_polars(columns: dict[str, Column]) -> Any:
             return series.scatter(np.flatnonzero(np.ma.getmaskarray(column)), None)
         return series.dt.replace_time_zone("UTC") if column.dtype.kind == "M" else series
 
-    return polars.DataFrame({name: convert(column) for name, column in columns.items()})
+    frame: PolarsFrame = polars.DataFrame({name: convert(column) for name, column in columns.items()})
+    return frame
 
 
 def as_text(value: Any) -> str | None:

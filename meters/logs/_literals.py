@@ -8,6 +8,7 @@ import warnings
 from typing import Any
 
 DEPTH_LIMIT = 64
+_NEARBY = 2**13
 
 
 class TooDeep(ValueError):
@@ -22,15 +23,16 @@ class Unreadable(ValueError):
 
 
 _DECODER = json.JSONDecoder(strict=False)
-_NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[-+]?(?i:nan|inf(?:inity)?)\b"
+NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[-+]?(?i:nan|inf(?:inity)?)\b"
+_WHOLE_NUMBER = re.compile(NUMBER)
 _TOKEN = re.compile(
     rf"""\s*(?:
         (?P<mark>[][{{}}(),:])
       | (?P<text>"[^"\\]*(?:\\.[^"\\]*){{0,10000}}"|'[^'\\]*(?:\\.[^'\\]*){{0,10000}}')
-      | (?P<number>{_NUMBER})
+      | (?P<number>{NUMBER})
       | (?P<word>True|False|None|true|false|null)
       # How NumPy and torch print one number: np.float32(0.5), tensor(0.5, device='cuda:0').
-      | (?:tensor|array|(?:np|numpy)\.\w{{1,12}})\(\[?(?P<wrapped>{_NUMBER})\]?(?:,[^()]{{0,200}})?\)
+      | (?:tensor|array|(?:np|numpy)\.\w{{1,12}})\(\[?(?P<wrapped>{NUMBER})\]?(?:,[^()]{{0,200}})?\)
     )""",
     re.VERBOSE,
 )
@@ -38,9 +40,12 @@ _AS_JSON = {"(": "[", ")": "]", "True": "true", "False": "false", "None": "null"
 
 
 def read_dict(text: str, start: int) -> tuple[dict[str, Any], int]:
-    """The dict whose brace is at `start`, and where it ends. NaNs and infinities become None."""
+    """The dict whose brace is at `start`, and where it ends. Its own NaNs stay, and deeper ones are None."""
+    # A JSON error counts the lines before it, so far into a line only the text nearby is tried.
+    offset = start if start > _NEARBY else 0
     try:
-        data, end = _DECODER.raw_decode(text, start)
+        data, end = _DECODER.raw_decode(text[start : start + _NEARBY] if offset else text, start - offset)
+        end += offset
     except RecursionError:
         raise TooDeep from None
     except ValueError:
@@ -49,7 +54,7 @@ def read_dict(text: str, start: int) -> tuple[dict[str, Any], int]:
             data = _DECODER.decode(as_json)
         except ValueError:
             raise Unreadable("is neither JSON nor a Python dict", end) from None
-    return plain(data), end
+    return {plain(key): x if type(x) is float else plain(x, 2) for key, x in data.items()}, end
 
 
 def plain(value: Any, depth: int = 1) -> Any:
@@ -67,14 +72,11 @@ def plain(value: Any, depth: int = 1) -> Any:
     return None if type(value) is float and not math.isfinite(value) else value
 
 
-def read_number(text: str) -> int | float | None:
+def read_number(text: str) -> int | float:
     """Raises a ValueError if `text` is no number."""
-    if not re.fullmatch(_NUMBER, text):
+    if not _WHOLE_NUMBER.fullmatch(text):
         raise ValueError(text)
-    number: int | float | None = plain(
-        int(text) if len(text) < 19 and text.lstrip("+-").isdigit() else float(text)
-    )
-    return number
+    return int(text) if len(text) < 19 and text.lstrip("+-").isdigit() else float(text)
 
 
 def _translate(text: str, start: int) -> tuple[str, int]:

@@ -1,32 +1,41 @@
 """`read_log`, and the log that it returns."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import cached_property
-from typing import Any
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
+from meters import schemas
 from meters._errors import warn
-from meters.logs import _frames
-from meters.logs._attempts import attempts
+from meters._health.monitor import Health
+from meters.logs import _find, _frames
+from meters.logs._bytes import OnRead
+from meters.logs._contents import Contents
+from meters.logs._load import load
 from meters.logs._plot import plot
-from meters.logs._read import read_into
-from meters.logs._source import EmptyLog, OnRead, Problem, Source
-from meters.logs._store import Store
+from meters.logs._source import EmptyLog, Problem
 from meters.logs._summary import Summary, summarise
-from meters.logs._table import Column, Table
+from meters.logs._table import Column
 from meters.schemas._lenient import lenient_record
 from meters.schemas._records import Stats
 
+if TYPE_CHECKING:
+    import pandas
+    import polars
+    from matplotlib.figure import Figure
+
 Path = str | os.PathLike[str]
+Axis = Literal["epoch", "step", "elapsed"]
 
 
 def read_log(path: Path | Iterable[Path]) -> "Log":
-    """Read a training log, ours or another tool's. It may be gzipped, or still being written.
+    """Read a training log, ours or another tool's: a file, or a folder that holds one run.
 
-    A list of paths gives one log whose tables have a `file` column. Lines that look like records and can't
-    be read are in `problems`, with one warning for each file.
+    It may be compressed, or still being written. A list of paths gives one log whose tables have a `file`
+    column. Lines that look like records and can't be read are in `problems`, with one warning for each file.
     """
     return Log(path)
 
@@ -40,71 +49,82 @@ class Log:
     """Each line that looked like a record and wasn't read, with its `line` (from 1), `reason` and `file`."""
 
     def __init__(self, path: Path | Iterable[Path], _on_read: OnRead | None = None) -> None:
-        self._several = (
-            isinstance(path, Iterable) and not isinstance(path, str | bytes) and not hasattr(path, "read")
-        )
-        paths: list[Any] = list(path) if self._several else [path]  # type: ignore[arg-type]
-        if not paths:
-            raise ValueError("path is an empty list; if it came from a glob, nothing matched")
-        for each in paths:
-            if not isinstance(each, str | os.PathLike):
-                raise TypeError(f"path must be a path or a list of paths, not {each!r}")
-        self._store = Store()
-        self.counts, self.problems = self._store.counts, []
-        for each in paths:
-            try:
-                self._read(Source(os.fspath(each), _on_read))
-            except EmptyLog as error:
-                if len(paths) == 1:
-                    raise
-                warn(str(error))
+        given, is_list = checked_paths("path", path)
+        paths = _find.expanded(given)
+        self._several = is_list or paths != given
+        self._contents, self.problems = load(paths, _on_read, skips_empty=len(paths) > 1)
+        self.counts = self._contents.store.counts
 
+    @overload
+    def records(self, type: Literal["train_iter"]) -> Iterator[schemas.TrainIterStats]: ...
+    @overload
+    def records(self, type: Literal["train_epoch"]) -> Iterator[schemas.TrainEpochStats]: ...
+    @overload
+    def records(self, type: Literal["val_iter", "test_iter"]) -> Iterator[schemas.ValIterStats]: ...
+    @overload
+    def records(self, type: Literal["val_epoch", "test_epoch"]) -> Iterator[schemas.ValEpochStats]: ...
+    @overload
+    def records(self, type: Literal["loader_iter"]) -> Iterator[schemas.LoaderIterStats]: ...
+    @overload
+    def records(self, type: Literal["loader_epoch"]) -> Iterator[schemas.LoaderEpochStats]: ...
+    @overload
+    def records(self, type: Literal["run_start"]) -> Iterator[schemas.RunStart]: ...
+    @overload
+    def records(self, type: Literal["run_end"]) -> Iterator[schemas.RunEnd]: ...
+    @overload
+    def records(self, type: str | None = None) -> Iterator[Stats]: ...
     def records(self, type: str | None = None) -> Iterator[Stats]:
         """The records of one type, or all, in order. Values out of range are kept as they were written."""
-        return map(lenient_record, self._store.wires(self._types(type)))
+        return map(lenient_record, self._contents.store.wires(self._types(type)))
 
-    def to_pandas(self, type: str | None = None) -> Any:
+    def to_pandas(self, type: str | None = None) -> "pandas.DataFrame":
         """A row for each record of one type; or for every record, with a `_type` column."""
-        return _frames.to_pandas(self._columns(type))
+        return _frames.to_pandas(dict(self._columns(type)))
 
-    def to_polars(self, type: str | None = None) -> Any:
+    def to_polars(self, type: str | None = None) -> "polars.DataFrame":
         """The same table as `to_pandas`, in Polars."""
-        return _frames.to_polars(self._columns(type))
+        return _frames.to_polars(dict(self._columns(type)))
 
     def summary(self) -> Summary:
-        """Progress, the best epoch, last values, throughput, data wait, non-finite counts and restarts."""
-        return summarise(self._store, self._attempts, len(self.problems))
+        """The status and findings, progress, the best epoch, last values, speed, NaNs and restarts."""
+        return summarise(self._contents, len(self.problems))
 
-    def plot(self, *keys: str) -> Any:
-        """A matplotlib figure with a panel for each key; by default the loss and the main metric."""
-        return plot(self._store, self._attempts, keys)
+    def check(self, stale: float | timedelta | None = None) -> Health:
+        """The run's `status`, and `findings` such as a divergence or a slowdown.
+
+        After `stale` seconds with no record it is no longer `running`; by default, after far longer than its
+        usual gaps. Of a file with several runs, this is about the last.
+        """
+        return self._contents.health(checked_stale(stale))
+
+    def plot(
+        self, *keys: str, x: Axis | None = None, log_y: bool = False, smooth: int | None = None
+    ) -> "Figure":
+        """A matplotlib figure with a panel for each key; by default the loss and the main metric.
+
+        `smooth` is the number of train records under each point of the smoothed curve; 0 is none.
+        """
+        files = self._contents.by_file() or [self._contents]
+        names = _find.names_of([file.files[0].name for file in files]) if len(files) > 1 else [""]
+        groups = {name: [file] for name, file in zip(distinct(names), files, strict=True)}
+        return plot(groups, keys, x=x, log_y=log_y, smooth=smooth)
 
     def __repr__(self) -> str:
-        return f"<Log of {', '.join(map(repr, self._store.files))}: {self.counts}>"
+        return f"<Log of {', '.join(repr(file.name) for file in self._contents.files)}: {self.counts}>"
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
-    def _read(self, source: Source) -> None:
-        before = len(self._store.blocks)
-        problems = read_into(self._store, source)
-        self.problems += problems
-        has_records = len(self._store.blocks) > before
-        if not has_records:
-            source.explain_no_records()
-        if problems:
-            first, last = problems[0], problems[-1]
-            more = f"; line {last.line}: {last.reason}" if last is not first else ""
-            warn(
-                f"{source.name}: {len(problems)} line(s) could not be read "
-                f"(line {first.line}: {first.reason}{more}); log.problems, or `meters validate`, lists all"
-            )
-        elif not has_records:
-            warn(f"{source.name} holds no records")
-
-    @cached_property
-    def _attempts(self) -> Column:
-        return attempts(self._store)
+    @classmethod
+    def _of(cls, contents: Contents, problems: list[Problem]) -> "Log":
+        log = cls.__new__(cls)
+        log._several, log._contents, log.problems, log.counts = (
+            False,
+            contents,
+            problems,
+            contents.store.counts,
+        )
+        return log
 
     def _types(self, kind: str | None) -> list[str]:
         if kind is None:
@@ -113,16 +133,53 @@ class Log:
             raise EmptyLog(f"the log has no {kind!r} records; it has {', '.join(self.counts) or 'none'}")
         return [kind]
 
-    def _columns(self, kind: str | None) -> dict[str, Column]:
-        table = Table(self._store, self._types(kind))
-        columns = {} if kind else {"_type": table.per_block(lambda block: block.kind, object)}
-        columns.update(table.columns())
-        columns["attempt"] = self._attempts[table.order]
-        columns["line"] = table.per_block(lambda block: block.lines, np.int64)
+    def _columns(self, kind: str | None) -> Iterator[tuple[str, Column]]:
+        table, history = self._contents.table(*self._types(kind)), self._contents.history
+        if not kind:
+            yield "_type", table.kinds
+        yield from table.columns()
+        yield "attempt", history.attempt[table.order]
+        if "superseded" not in table:  # A user's own key stands.
+            yield "superseded", history.superseded[table.order]
+        yield "line", table.lines
         if self._several:
-            columns["file"] = np.array(self._store.files, object)[table.files]
+            yield "file", np.array([file.name for file in self._contents.files], object)[table.files]
         if unread := [f"{count} of {key!r}" for key, count in table.unread.items() if count]:
             warn(
                 f"some values don't fit their column, and are null ({', '.join(unread)}); records() has them"
             )
-        return columns
+
+
+def checked_paths(name: str, given: Any) -> tuple[list[str], bool]:
+    """The paths, and whether they came as a list."""
+    is_list = (
+        isinstance(given, Iterable) and not isinstance(given, str | bytes) and not hasattr(given, "read")
+    )
+    paths = list(given) if is_list else [given]
+    if not paths:
+        raise ValueError(f"{name} is an empty list; if it came from a glob, nothing matched")
+    for each in paths:
+        if not isinstance(each, str | os.PathLike):
+            raise TypeError(f"{name} must be a path or a list of paths, not {each!r}")
+    return list(map(os.fsdecode, paths)), is_list
+
+
+def checked_stale(stale: object) -> float | None:
+    seconds = stale.total_seconds() if isinstance(stale, timedelta) else stale
+    if seconds is None:
+        return None
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
+        raise TypeError(f"stale must be a number of seconds or a timedelta, not {stale!r}")
+    if not seconds >= 0:
+        raise ValueError(f"stale must be at least 0 seconds, not {stale!r}")
+    return seconds
+
+
+def distinct(names: list[str]) -> list[str]:
+    """Names that are the same get `#1`, `#2` and so on."""
+    totals, seen = Counter(names), Counter[str]()
+    numbered = []
+    for name in names:
+        seen[name] += 1
+        numbered.append(f"{name}#{seen[name]}" if totals[name] > 1 else name)
+    return numbered

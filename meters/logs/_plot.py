@@ -1,156 +1,216 @@
-"""Curves of a log: a panel for each key, train and val together, and a colour for each run."""
+"""Curves in matplotlib: a panel for each key, train and val together, and a colour for each run or group."""
 
 import io
-import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from meters._errors import require
-from meters.logs._best import bests, val_sets
-from meters.logs._display import shown
-from meters.logs._runs import Run, shared_unit
-from meters.logs._store import Store
-from meters.logs._table import Column, Floats, Table
-from meters.schemas._records import is_measurement
+from meters._display import shown
+from meters._errors import require, whole_number
+from meters.logs._contents import Contents
+from meters.logs._curves import Curve, Curves, axis_label, band, checked_keys, usual_range
+from meters.logs._places import shared_unit
+from meters.logs._table import Floats
 
-_UNITS = {"eta": "s", "dt": "s", "time_diff": "s", "gpu_mem": "GiB", "gpu_reserved": "GiB", "ram_used": "GiB"}
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-
-class _Curve(NamedTuple):
-    x: Floats
-    y: Floats
-    attempt: Column
-
-    def at(self, rows: Column) -> "_Curve":
-        """Those of these rows that have a value: a key may be logged only now and then."""
-        rows = rows[~np.isnan(self.y[rows])]
-        return _Curve(self.x[rows], self.y[rows], self.attempt[rows])
-
-    def restarts(self) -> Column:
-        return np.flatnonzero(np.diff(self.attempt)) + 1
-
-    def broken(self) -> tuple[Floats, Floats]:
-        """With a gap at each restart, so that no line runs backwards."""
-        return np.insert(self.x, self.restarts(), np.nan), np.insert(self.y, self.restarts(), np.nan)
+_MOST_POINTS = 4000
+_FEW_RUNS = 4  # With more, the raw curves are left out, and the legend has one entry for each.
+_LEGEND_ROWS, _MOST_ENTRIES = 18, 72
 
 
-def plot(store: Store, attempts: Column, keys: Sequence[str]) -> Any:
-    runs = [Run(store, file) for file in range(len(store.files))]
-    found = {run: bests(run.val) for run in runs}
-    mains = [best.key for each in found.values() for best in each]
-    keys, unit = (
-        _checked_keys(keys, [table for run in runs for table in run.tables], mains),
-        shared_unit(runs),
-    )
-
-    def curve(run: Run, table: Table, key: str) -> _Curve:
-        return _Curve(run.places(table, unit), table.numbers(key), attempts[table.order])
-
+def plot(
+    groups: Mapping[str, Sequence[Contents]],
+    keys: Sequence[str],
+    *,
+    x: str | None,
+    log_y: bool,
+    smooth: int | None,
+    with_bands: bool = False,
+) -> "Figure":
+    """Each group gets a colour. Without bands, it is one file."""
+    if smooth is not None and not isinstance(smooth, bool):
+        smooth = whole_number("smooth", smooth, 0)
+    curves = {name: list(map(Curves, files)) for name, files in groups.items()}
+    runs = [run for group in curves.values() for run in group]
+    keys, unit = checked_keys(keys, runs), shared_unit([run.places for run in runs], x)
     columns = min(len(keys), 3)
     rows = -(len(keys) // -columns)
-    figure = _figure_class()(figsize=(5.5 * columns, 3.8 * rows), dpi=110, layout="constrained")
+    figure: Figure = _figure_class()(figsize=(5.2 * columns, 3.8 * rows), dpi=110, layout="constrained")
+    legend: dict[str, Any] = {}
     for index, key in enumerate(keys, 1):
         axes = figure.add_subplot(rows, columns, index, sharex=figure.axes[0] if figure.axes else None)
-        for file, (run, prefix) in enumerate(zip(runs, _run_names(store.files), strict=True)):
-            train = run.iterations if key in run.iterations else run.epochs
-            _draw_train(axes, curve(run, train, key), f"C{file}", f"{prefix}train")
-            val = curve(run, run.val, key)
-            for number, (name, own) in enumerate(val_sets(run.val).items()):
-                colour = f"C{file}" if len(runs) > 1 else f"C{number + 1}"
-                label = f"{prefix}{run.val.blocks[0].kind.partition('_')[0]} {shown(name or '')}".strip()
-                _draw_val(axes, val.at(own), colour, "os^Dv"[number % 5], label)
-                for best in found[run]:
-                    if best.name == name and not np.isnan(val.y[best.row]):
-                        _mark_best(axes, val.x[best.row], val.y[best.row], colour, best.key)
-        _label(axes, unit, key)
+        panel = _Panel(axes, key, unit, None if smooth is True else smooth, len(curves))
+        for (name, group), colour in zip(curves.items(), colours(len(curves)), strict=True):
+            if with_bands:
+                panel.draw_group(shown(name), group, colour)
+            else:
+                panel.draw_run(shown(name), group[0], colour)
+        panel.finish(log_y)
+        legend = panel.entries | legend
+    _add_legend(figure, legend)
     return figure
 
 
-def _checked_keys(keys: Sequence[str], tables: Sequence[Table], mains: Sequence[str]) -> Sequence[str]:
-    def has(key: str) -> bool:
-        return any(key in table and not np.isnan(table.numbers(key)).all() for table in tables)
+class _Panel:
+    def __init__(self, axes: Any, key: str, unit: str, smooth: int | None, runs: int) -> None:
+        self._axes, self._key, self._unit, self._smooth, self._runs = axes, key, unit, smooth, runs
+        self._drawn: list[tuple[Floats, Floats, str]] = []
+        self._names: dict[str, Any] = {}
+        self._signs: dict[str, Any] = {}
 
-    def known() -> list[str]:
-        """This reads every column, so it is only for an error, or a log with no usual key."""
-        every = dict.fromkeys(key for table in tables for key in table.keys)
-        return sorted(filter(has, every), key=lambda key: not is_measurement(key))
+    @property
+    def entries(self) -> dict[str, Any]:
+        return self._names | self._signs
 
-    for key in keys:
-        if not isinstance(key, str):
-            raise TypeError(f"keys are strings, as in plot('loss', 'top1_err'), not {key!r}")
-        if not has(key):
-            raise ValueError(
-                f"the log has no numbers under {key!r} to plot; it has {shown(', '.join(known()[:30]))}"
+    def draw_run(self, name: str, run: Curves, colour: str) -> None:
+        axes, key, unit, prefix = self._axes, self._key, self._unit, f"{name}: " if name else ""
+        is_alone, is_crowded = self._runs == 1, self._runs > _FEW_RUNS
+        val = list(run.val(key, unit))
+        train = run.train(key, unit)
+        style: dict[str, Any]
+        if len(train.x):
+            if not is_crowded:
+                self._line(train, colour, alpha=0.25, linewidth=0.8)
+            style = {"alpha": 0.35 if val else 1, "linewidth": 1} if is_crowded else {}
+            marker = "." if len(train.x) < 20 and not is_crowded else ""
+            self._line(train.smoothed(self._smooth), colour, label=f"{prefix}train", marker=marker, **style)
+            self._sign("train", color="0.3", **style)
+        set_colours = {}
+        for number, (set_name, curve) in enumerate(val):
+            set_colours[set_name] = own = f"C{number % 9 + 1}" if is_alone else colour
+            # Val sets without names share their epochs, and a line would zigzag between them.
+            style = {"marker": "os^Dv"[number % 5], "markersize": 3, "linewidth": 1.1}
+            style["linestyle"] = "" if (np.diff(curve.broken()[0]) == 0).any() else "--"
+            label = f"{run.val_name} {shown(set_name or '')}".strip()
+            self._line(curve, own, label=prefix + label, **style)
+            self._sign(label, color="0.3", **style)
+        for set_name, by, x, y in run.stars(key, unit):
+            style = {
+                "markersize": 8 if is_crowded else 13,
+                "markeredgecolor": "black",
+                "markeredgewidth": 0.6,
+            }
+            self._mark(
+                f"best epoch, by {shown(by)}", [x], [y], "*", set_colours.get(set_name, colour), **style
             )
-    keys = (
-        keys
-        or [key for key in dict.fromkeys(["loss", *mains[:1]]) if has(key)]
-        or list(filter(is_measurement, known()))[:2]
+        at_the_top = {"transform": axes.get_xaxis_transform(), "clip_on": False}
+        if len(nans := run.nans(key, unit)):
+            self._mark(
+                "NaN or infinite", nans, np.ones(len(nans)), "x", "C3" if is_alone else colour, **at_the_top
+            )
+        if len(restarts := run.restarts(unit)) and not is_crowded:
+            heights = np.tile([0, 1, np.nan], len(restarts))
+            self._mark("restart", restarts.repeat(3), heights, ":", "0.4", linewidth=1, **at_the_top)
+        if not is_alone:
+            self._names[name] = _handle(color=colour, linewidth=3)
+
+    def draw_group(self, name: str, runs: Sequence[Curves], colour: str) -> None:
+        sets: dict[str, list[Curve]] = {}
+        for run in runs:
+            sets.setdefault("train", []).append(run.train(self._key, self._unit).smoothed(self._smooth))
+            for set_name, curve in run.val(self._key, self._unit):
+                sets.setdefault(f"{run.val_name} {shown(set_name or '')}".strip(), []).append(curve)
+        for number, (label, every) in enumerate(sets.items()):
+            if curves := [curve for curve in every if len(curve.x)]:
+                x, mean, deviation = band(curves)
+                style = (
+                    {"linestyle": "--", "marker": "os^Dv"[(number - 1) % 5], "markersize": 3}
+                    if number
+                    else {}
+                )
+                self._axes.fill_between(
+                    x, mean - deviation, mean + deviation, color=colour, alpha=0.15, linewidth=0
+                )
+                self._line(Curve(x, mean, np.zeros(len(x))), colour, label=f"{name}: {label}", **style)
+                self._signs.setdefault(label, _handle(color="0.3", **style))
+        self._names[name] = _handle(color=colour, linewidth=3)
+
+    def finish(self, log_y: bool) -> None:
+        axes = self._axes
+        if log_y:
+            axes.set_yscale("log", nonpositive="mask")
+        else:
+            self._leave_outliers_out()
+        axes.set_xlabel(axis_label(self._unit))
+        if self._unit != "elapsed":
+            axes.xaxis.set_major_locator(
+                require("matplotlib.ticker", "notebook").MaxNLocator(
+                    "auto", integer=True, steps=[1, 2, 5, 10]
+                )
+            )
+        # A dollar sign in a key or a file name is no TeX.
+        axes.set_ylabel(axis_label(self._key), parse_math=False)
+        axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+
+    def _leave_outliers_out(self) -> None:
+        low, high = usual_range([y for _, y, _ in self._drawn])
+        if all(((y >= low) & (y <= high)).all() for _, y, _ in self._drawn):
+            return
+        margin = 0.05 * (high - low or abs(high) or 1)
+        self._axes.set_ylim(low - margin, high + margin)
+        for x, y, colour in self._drawn:
+            for off, edge, marker in (
+                (y > high + margin, high + margin, "^"),
+                (y < low - margin, low - margin, "v"),
+            ):
+                if off.any():
+                    places = x[off][:: off.sum() // 50 + 1]
+                    self._mark(
+                        "off the scale", places, np.full(len(places), edge), marker, colour, clip_on=False
+                    )
+
+    def _line(self, curve: Curve, colour: str, **style: Any) -> None:
+        curve = curve.thinned(_MOST_POINTS)
+        [line] = self._axes.plot(*curve.broken(), color=colour, **style)
+        self._drawn.append((curve.x, curve.y, colour))
+        if self._runs == 1 and "label" in style:
+            self._names[style["label"]] = line
+
+    def _mark(self, label: str, x: Any, y: Any, shape: str, colour: str, **style: Any) -> None:
+        [line] = self._axes.plot(x, y, shape, color=colour, label=label, zorder=5, **style)
+        neutral = _handle(color="0.6", marker=line.get_marker(), linestyle=line.get_linestyle(), markersize=8)
+        self._signs.setdefault(label, line if self._runs == 1 else neutral)
+
+    def _sign(self, label: str, **style: Any) -> None:
+        """Among several runs, a colour stands for the run, and a style for the phase."""
+        if self._runs > 1:
+            self._signs.setdefault(label, _handle(**style))
+
+
+def colours(count: int) -> list[str]:
+    """Matplotlib's ten; for more runs a spectrum, so that neighbours in a sweep look alike."""
+    if count <= 10:
+        return [f"C{index}" for index in range(count)]
+    matplotlib = require("matplotlib", "notebook")
+    return [
+        matplotlib.colors.to_hex(each)
+        for each in matplotlib.colormaps["turbo"](np.linspace(0.03, 0.97, count))
+    ]
+
+
+def _handle(**style: Any) -> Any:
+    return require("matplotlib.lines", "notebook").Line2D([], [], **style)
+
+
+def _add_legend(figure: Any, entries: dict[str, Any]) -> None:
+    """Beside the panels, which keep their size."""
+    labels = [label if len(label) <= 48 else f"{label[:20]}…{label[-27:]}" for label in entries]
+    handles = list(entries.values())
+    if len(labels) > _MOST_ENTRIES:
+        hidden = slice(_MOST_ENTRIES - 7, -6)
+        labels[hidden], handles[hidden] = [f"and {len(labels[hidden])} more"], [_handle(linestyle="")]
+    columns = -(len(labels) // -_LEGEND_ROWS) or 1
+    legend = figure.legend(
+        handles, [""] * len(labels), loc="outside right upper", fontsize="small", ncols=columns, frameon=False
     )
-    if not keys:
-        raise ValueError("the log has no train records and no val or test epochs with numbers to plot")
-    return keys
-
-
-def _draw_train(axes: Any, whole: _Curve, colour: str, label: str) -> None:
-    raw = whole.at(np.arange(len(whole.x)))
-    if not (points := len(raw.x)):
-        return
-    reach = max(points // 50, points >= 20)  # About a 25th of the points under each mean.
-    smooth = np.concatenate([_smoothed(part, reach) for part in np.split(raw.y, raw.restarts())])
-    axes.plot(*raw.broken(), color=colour, alpha=0.25, linewidth=0.8)
-    axes.plot(*raw._replace(y=smooth).broken(), color=colour, marker="." if points < 20 else "", label=label)
-    for place in np.unique(whole.x[whole.restarts()]):
-        axes.axvline(place, color="0.4", linestyle=":", linewidth=1, label="restart")
-
-
-def _draw_val(axes: Any, curve: _Curve, colour: str, marker: str, label: str) -> None:
-    if len(curve.x):
-        x, y = curve.broken()
-        # Val sets without names share their epochs, and a line would zigzag between them.
-        style = marker if (np.diff(x) == 0).any() else f"{marker}--"
-        axes.plot(x, y, style, color=colour, markersize=3, linewidth=1.1, label=label)
-
-
-def _mark_best(axes: Any, x: float, y: float, colour: str, key: str) -> None:
-    style = {"markersize": 13, "markeredgecolor": "black", "markeredgewidth": 0.6, "zorder": 5}
-    axes.plot([x], [y], "*", color=colour, label=f"best epoch, by {shown(key)}", **style)
-
-
-def _label(axes: Any, unit: str, key: str) -> None:
-    measure = "%" if key.endswith(("_err", "_acc")) else "s" if key.startswith("dt_") else _UNITS.get(key)
-    axes.set_xlabel(unit)
-    # A dollar sign in a key or a file name is no TeX.
-    axes.set_ylabel(shown(key) + (f" ({measure})" if measure else ""), parse_math=False)
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
-    lines = {line.get_label(): line for line in axes.lines if not line.get_label().startswith("_child")}
-    legend = axes.legend(lines.values(), [""] * len(lines), fontsize="small", loc="best")
-    for text, label in zip(legend.get_texts(), lines, strict=True):
+    for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set(text=label, parse_math=False)
-
-
-def _smoothed(y: Floats, reach: int) -> Floats:
-    """A centred mean. It narrows at the start, where curves are steep."""
-    index, sums = np.arange(len(y)), np.append(0, np.cumsum(y))
-    low = index - np.minimum(reach, index)
-    high = np.minimum(2 * index - low + 1, len(y))
-    means: Floats = (sums[high] - sums[low]) / (high - low)
-    return means
-
-
-def _run_names(files: Sequence[str]) -> list[str]:
-    """What tells the files apart, as the start of a label."""
-    if len(files) == 1:
-        return [""]
-    paths = [os.path.abspath(file) for file in files]
-    if len(set(map(os.path.basename, paths))) == 1:
-        paths = list(map(os.path.dirname, paths))
-    shared = os.path.commonpath([os.path.dirname(path) for path in paths])
-    return [f"{shown(os.path.relpath(path, shared))}: " for path in paths]
+    figure.set_figwidth(figure.get_figwidth() + columns * (0.6 + 0.07 * max(map(len, labels), default=0)))
 
 
 @cache

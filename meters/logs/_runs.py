@@ -1,50 +1,150 @@
-"""A file as one run, and the place of each of its records on a plot's x axis."""
+"""`read_runs`, and the runs that it returns."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from meters.logs._best import val_table
-from meters.logs._store import Store
-from meters.logs._table import Floats, Table
+from meters._display import Displayed, Grid, shown
+from meters._errors import require, warn
+from meters.logs import _find, _frames, _league
+from meters.logs._bytes import OnRead
+from meters.logs._league import Entry, Group, Rows
+from meters.logs._load import Loaded, about, search, try_one
+from meters.logs._log import Axis, Log, Path, checked_paths, distinct
+from meters.logs._plot import plot
+from meters.logs._source import EmptyLog, Problem
+from meters.logs._table import Column
+
+if TYPE_CHECKING:
+    import pandas
+    import polars
+    from matplotlib.figure import Figure
 
 
-class Run:
-    def __init__(self, store: Store, file: int) -> None:
-        self.iterations, self.epochs = Table(store, ["train_iter"], file), Table(store, ["train_epoch"], file)
-        self.val = val_table(store, file)
-        self.tables = self.iterations, self.epochs, self.val
-        self._leader = leader = next(filter(len, self.tables), self.val)
+def read_runs(paths: Path | Iterable[Path]) -> "Runs":
+    """Read many runs, from folders, globs or files. A folder is searched for logs of any format.
 
-        epoch, iteration, step = (leader.numbers(name) for name in ("epoch", "iter", "step"))
-        self.has_many_epochs = bool((epoch > 1).any())
-        if leader is self.iterations:
-            totals = leader.numbers("epoch_iters")
-            totals = np.where(totals > 0, totals, np.fmax.reduce(iteration, initial=1))
-            # MMEngine's `iter` is its step over the run, and no place within an epoch.
-            counts_on = self.has_many_epochs and np.array_equal(iteration, step)
-            epoch = epoch * np.nan if counts_on else epoch - 1 + np.minimum(iteration / totals, 1)
-        if np.isnan(step).all() and not self.has_many_epochs:
-            step = iteration
-        places = {"epoch": epoch, "step": step, "record": np.arange(1.0, len(leader) + 1)}
-        self._places = {unit: x for unit, x in places.items() if not np.isnan(x).any()}
-
-    def has(self, unit: str) -> bool:
-        return unit in self._places
-
-    def places(self, table: Table, unit: str) -> Floats:
-        """A record that doesn't give its own place has that of the train record before it."""
-        leading = self._places[unit]
-        if table is self._leader:
-            return leading
-        following = self._leader.order.searchsorted(table.order)
-        before, after = np.append(0.0, leading)[following], np.append(leading, np.inf)[following]
-        own = table.numbers(unit)
-        # A val record's step may be the val meter's own count.
-        trusted = ~np.isnan(own) if unit == "epoch" else (before <= own) & ((own <= after) | (after < before))
-        return np.where(trusted, own, before)
+    A file with several runs from the start gives several. One that can't be read is in `problems`, with a
+    warning, and stops nothing.
+    """
+    return Runs(paths)
 
 
-def shared_unit(runs: Sequence[Run]) -> str:
-    units = ("epoch", "step") if any(run.has_many_epochs for run in runs) else ("step", "epoch")
-    return next((unit for unit in units if all(run.has(unit) for run in runs)), "record")
+class Runs(Displayed, Mapping[str, Log]):
+    """Each run's `Log`, under a name made of what tells its path apart. `read_runs` makes one."""
+
+    problems: list[Problem]
+    """The files that couldn't be read, with a `line` of 0, and the unread lines of the others."""
+
+    def __init__(self, paths: Path | Iterable[Path], _on_read: OnRead | None = None) -> None:
+        given = checked_paths("paths", paths)[0]
+        found: dict[str, Loaded] = {}
+        self.problems = []
+        for each in _read_each(given, _on_read):
+            if isinstance(each, Problem):
+                self.problems.append(each)
+                warn(shown(f"{each.file} is left out: {each.reason}"))
+            elif (
+                found.setdefault(os.path.realpath(each.contents.files[0].name), each) is each
+                and each.problems
+            ):
+                self.problems += each.problems
+                warn(shown(about(each.problems)))
+        if not found:
+            raise EmptyLog(f"no run could be read from {', '.join(given)}")
+        names, logs = [], []
+        files = [each.contents.files[0].name for each in found.values()]
+        for name, (contents, problems) in zip(_find.names_of(files), found.values(), strict=True):
+            after = 0.0
+            for run in contents.by_run():
+                before = run.files[0].next_run
+                names.append(name)
+                logs.append(Log._of(run, [problem for problem in problems if after <= problem.line < before]))
+                after = before
+        self._logs = dict(zip(distinct(names), logs, strict=True))
+
+    def __getitem__(self, name: str) -> Log:
+        return self._logs[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._logs)
+
+    def __len__(self) -> int:
+        return len(self._logs)
+
+    def table(self, group: Group | None = None) -> "pandas.DataFrame":
+        """A row for each run: its status, progress, best and speed, and the settings that differ.
+
+        `group` is a setting, a list of them, or a function of the run's name. Then there is a row for each of
+        its values, with the mean and the standard deviation of the finished runs' bests.
+        """
+        rows = self._rows(group)
+        frame: pandas.DataFrame = require("pandas", "notebook").DataFrame(rows)
+        return frame.astype({key: kind for key, kind in _league.TYPES.items() if key in rows[0]})
+
+    def to_pandas(self, type: str | None = None) -> "pandas.DataFrame":
+        """Every run's rows of one type, or of all, with a `run` column."""
+        frames = [_frames.to_pandas(columns) for columns in self._tables(type)]
+        joined: pandas.DataFrame = require("pandas", "notebook").concat(frames, ignore_index=True)
+        return joined
+
+    def to_polars(self, type: str | None = None) -> "polars.DataFrame":
+        """The same table as `to_pandas`, in Polars."""
+        frames = [_frames.to_polars(columns) for columns in self._tables(type)]
+        joined: polars.DataFrame = require("polars", "notebook").concat(frames, how="diagonal_relaxed")
+        return joined
+
+    def plot(
+        self,
+        *keys: str,
+        group: Group | None = None,
+        x: Axis | None = None,
+        log_y: bool = False,
+        smooth: int | None = None,
+    ) -> "Figure":
+        """Each run's curves, as `Log.plot` draws them; or each group's mean, with a band of one deviation."""
+        if group is None:
+            return plot(
+                {name: [log._contents] for name, log in self.items()}, keys, x=x, log_y=log_y, smooth=smooth
+            )
+        groups = {
+            each.label: [self[entry.name]._contents for entry in each.finished]
+            for each in _league.grouped(self._entries, group)
+        }
+        if not any(groups.values()):
+            raise ValueError("no run has finished, so no group has a mean; plot them without group=")
+        return plot(groups, keys, x=x, log_y=log_y, smooth=smooth, with_bands=True)
+
+    @cached_property
+    def _entries(self) -> list[Entry]:
+        return [_league.entry(name, log._contents) for name, log in self.items()]
+
+    def _rows(self, group: Group | None = None) -> Rows:
+        return _league.run_rows(self._entries) if group is None else _league.group_rows(self._entries, group)
+
+    def _grids(self) -> list[Grid]:
+        rows = self._rows()
+        return [Grid([list(row.values()) for row in rows], list(rows[0]))]
+
+    def _tables(self, kind: str | None) -> Iterator[dict[str, Column]]:
+        having = {name: log for name, log in self.items() if kind is None or kind in log.counts}
+        if not having:
+            kinds = dict.fromkeys(kind for log in self.values() for kind in log.counts)
+            raise EmptyLog(f"no run has {kind!r} records; they have {', '.join(kinds)}")
+        for name, log in having.items():
+            columns = {"run_" if key == "run" else key: column for key, column in log._columns(kind)}
+            yield {"run": np.full(len(columns["line"]), name, object)} | columns
+
+
+def _read_each(given: list[str], on_read: OnRead | None) -> Iterator[Loaded | Problem]:
+    for pattern in given:
+        try:
+            paths = _find.expanded([pattern])
+        except FileNotFoundError:
+            yield Problem(0, "no file matches this pattern", pattern)
+            continue
+        for path in paths:
+            yield from search(path, on_read) if _find.is_folder(path) else [try_one(path, on_read)]

@@ -24,16 +24,19 @@ class Found(NamedTuple):
     alone: bool  # No other text is before it.
 
 
-def scan(line: bytes) -> tuple[list[Found], str | None]:
-    """The line's dicts; and, if a part that looks like a record can't be read, why."""
-    if b"{" not in line and b"json_stats" not in line and b"_type" not in line:
-        return [], None
+def as_text(line: bytes) -> str:
     try:
         text = line.decode()
     except UnicodeDecodeError:
         text = line.decode(errors="surrogateescape").translate(_AS_WINDOWS_1252)
-    text = _COLOUR.sub("", text).rstrip()
+    return _COLOUR.sub("", text) if "\x1b" in text else text
 
+
+def scan(line: bytes) -> tuple[list[Found], str | None]:
+    """The line's dicts; and, if a part that looks like a record can't be read, why."""
+    if b"{" not in line and b"json_stats" not in line and b"_type" not in line:
+        return [], None
+    text = as_text(line).rstrip()
     found, unread, reason = [], [], None
     at = read_to = failures = wasted = 0
     # A whole record may follow a torn one, so try each later brace too, while that stays linear.

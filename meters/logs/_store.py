@@ -1,25 +1,46 @@
 """Records in columns: a fraction of the memory of dicts, and every value still as it was written."""
 
-import heapq
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count, groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from meters.logs._literals import TooDeep, plain
 from meters.schemas._base import Wire
 
+KEY_LIMIT = 10_000
 _FEW = 8  # Fewer values than this take less room as a tuple than as an array.
 
 
-class Words(dict[str, int]):
+Refuse = Callable[[int, str], object]
+
+
+class Words(defaultdict[str, int]):
     """Numbers each distinct string of a key, so that it is kept, and later parsed, only once."""
 
-    def __missing__(self, word: str) -> int:
-        self[word] = code = len(self)
-        return code
+    def __init__(self) -> None:
+        super().__init__(count().__next__)
+        self._in_order: list[str] = []
+
+    def in_order(self) -> list[str]:
+        if len(self._in_order) != len(self):
+            self._in_order = list(self)
+        return self._in_order
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _words, (list(self),)
+
+
+def _words(texts: list[str]) -> Words:
+    words = Words()
+    for text in texts:
+        words[text]
+    return words
 
 
 class Coded(NamedTuple):
@@ -42,32 +63,77 @@ class Block(NamedTuple):
 
 class Store:
     def __init__(self) -> None:
-        self.files: list[str] = []
         self.blocks: list[Block] = []
         self.words: dict[str, Words] = {}  # Has every key of the log.
         self.counts: dict[str, int] = {}
         self.size = 0  # Above every record's `order`.
 
-    def add(self, kind: str, columns: dict[str, Cells], order: NDArray[Any], lines: NDArray[Any]) -> None:
-        """Add records to the last file. `order` counts within the chunk, which `end_chunk` ends."""
-        self.blocks.append(Block(kind, len(self.files) - 1, self.size, order + self.size, lines, columns))
-        self.counts[kind] = self.counts.get(kind, 0) + len(order)
+    def add(self, file: int, wires: Sequence[Wire], lines: Sequence[int], refuse: Refuse) -> None:
+        """Add a chunk of records. `refuse` is told the line of each that is past a limit, and why."""
+        shapes = defaultdict(list)
+        for index, wire in enumerate(wires):
+            shapes[wire["_type"], tuple(wire)].append(index)
+        line_numbers = np.array(lines, np.int64)
+        for (kind, keys), indices in shapes.items():
+            if len(self.words) + sum(key not in self.words for key in keys) > KEY_LIMIT:
+                for index in indices:
+                    refuse(lines[index], f"would take the log past the limit of {KEY_LIMIT:,} distinct keys")
+                continue
+            columns = self._packed(keys, [wires[index] for index in indices])
+            if deep := {row for cells in columns.values() for row in _too_deep(cells)}:
+                for row in deep:
+                    refuse(lines[indices[row]], str(TooDeep()))
+                indices = [index for row, index in enumerate(indices) if row not in deep]
+                columns = self._packed(keys, [wires[index] for index in indices])
+            if indices:
+                order = np.array(indices)
+                self._append(Block(kind, file, self.size, order + self.size, line_numbers[order], columns))
+        self.size += len(wires)
 
-    def end_chunk(self, records: int) -> None:
-        self.size += records
+    def split(self, starts: Sequence[int]) -> list["Store"]:
+        """The records from each of these places up to the next. Each part must be of one file."""
+        parts, ends = [Store() for _ in starts], [*starts[1:], self.size]
+        for part, start, end in zip(parts, starts, ends, strict=True):
+            part.words, part.size = self.words, end - start
+        for block in self.blocks:
+            for index in range(
+                bisect_right(starts, block.order[0]) - 1, bisect_right(starts, block.order[-1])
+            ):
+                rows = slice(*block.order.searchsorted([starts[index], ends[index]]))
+                if rows.start < rows.stop:
+                    order, lines = block.order[rows] - starts[index], block.lines[rows]
+                    columns = {key: sliced(cells, rows) for key, cells in block.columns.items()}
+                    parts[index]._append(block._replace(file=0, order=order, lines=lines, columns=columns))
+        return parts
 
     def of(self, kinds: Sequence[str]) -> list[Block]:
         return [block for block in self.blocks if block.kind in kinds]
 
-    def wires(self, kinds: Sequence[str]) -> Iterator[Wire]:
-        """The records, in the order of the files."""
-        words = {key: list(each) for key, each in self.words.items()}
+    def wires(self, kinds: Sequence[str], wanted: Callable[[str], bool] | None = None) -> Iterator[Wire]:
+        """The records, in the order of the files; with `wanted`, only some of their keys."""
         for _, blocks in groupby(self.of(kinds), lambda block: block.chunk):
-            for _, wire in heapq.merge(*(_rows(block, words) for block in blocks), key=itemgetter(0)):
-                yield wire
+            rows = [row for block in blocks for row in self._rows(block, wanted)]
+            rows.sort(key=itemgetter(0))
+            yield from map(itemgetter(1), rows)
 
-    def pack(self, key: str, values: Sequence[Any]) -> Cells:
-        words, first, size = self.words.setdefault(key, Words()), values[0], len(values)
+    def _rows(self, block: Block, wanted: Callable[[str], bool] | None) -> Iterator[tuple[int, Wire]]:
+        keys = list(block.columns if wanted is None else filter(wanted, block.columns))
+        columns = [listed(block.columns[key], self.words[key].in_order()) for key in keys]
+        wires = (dict(zip(keys, values)) for values in zip(*columns, strict=True))  # noqa: B905
+        return zip(block.order.tolist(), wires, strict=True)
+
+    def _append(self, block: Block) -> None:
+        self.blocks.append(block)
+        self.counts[block.kind] = self.counts.get(block.kind, 0) + len(block.order)
+
+    def _packed(self, keys: tuple[str, ...], wires: list[Wire]) -> dict[str, Cells]:
+        columns = zip(*map(dict.values, wires), strict=True)
+        return {key: self._pack(key, values) for key, values in zip(keys, columns, strict=False)}
+
+    def _pack(self, key: str, values: Sequence[Any]) -> Cells:
+        if key not in self.words:
+            self.words[key] = Words()
+        words, first, size = self.words[key], values[0], len(values)
         if size < _FEW:
             return values
         if type(first) is str and values[-1] == first and values.count(first) == size:
@@ -87,6 +153,10 @@ class Store:
         return values
 
 
+def sliced(cells: Cells, rows: slice) -> Cells:
+    return Coded(cells.codes[rows]) if isinstance(cells, Coded) else cells[rows]
+
+
 def listed(cells: Cells, words: Sequence[str]) -> Sequence[Any]:
     if isinstance(cells, Coded):
         return [words[code] for code in cells.codes.tolist()]
@@ -94,7 +164,12 @@ def listed(cells: Cells, words: Sequence[str]) -> Sequence[Any]:
     return values
 
 
-def _rows(block: Block, words: dict[str, list[str]]) -> Iterator[tuple[int, Wire]]:
-    columns = [listed(cells, words[key]) for key, cells in block.columns.items()]
-    for order, *values in zip(block.order.tolist(), *columns, strict=True):
-        yield order, dict(zip(block.columns, values, strict=True))
+def _too_deep(cells: Cells) -> list[int]:
+    rows = []
+    if type(cells) is tuple and not {dict, list}.isdisjoint(map(type, cells)) and any(cells):
+        for row, value in enumerate(cells):
+            try:
+                plain(value, depth=2)
+            except TooDeep:
+                rows.append(row)
+    return rows

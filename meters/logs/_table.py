@@ -2,30 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from meters.logs._store import Block, Cells, Coded, Store, listed
-from meters.schemas._base import TABLE_COLUMNS
-from meters.schemas._fields import read_eta_seconds, read_progress, read_ram, read_size
+from meters.logs._store import Block, Cells, Coded, Store, Words, listed, sliced
+from meters.logs._strings import COLUMNS_OF, read_all
+from meters.schemas._base import TABLE_COLUMNS, Wire
 
 Floats = NDArray[np.float64]
 # Floats hold NaN, times NaT and objects None where a row has no value. Integers and booleans are masked.
 Column = NDArray[Any]
 
-# Keys that are written as strings: the columns that each becomes, and how it is read.
-_SPELLED: dict[str, tuple[tuple[str, ...], Callable[[object], Any]]] = {
-    "epoch": (("epoch", "max_epoch"), read_progress),
-    "iter": (("iter", "epoch_iters"), read_progress),
-    "cur_epoch": (("cur_epoch",), lambda text: read_progress(text).current),
-    "eta": (("eta",), read_eta_seconds),
-    "gpu_mem": (("gpu_mem",), read_size),
-    "gpu_reserved": (("gpu_reserved",), read_size),
-    "RAM": (("ram_used", "ram_total"), read_ram),
-}
-_KEY_OF_COLUMN = {name: key for key, (names, _) in _SPELLED.items() for name in names}
+_KEY_OF_COLUMN = {name: key for key, names in COLUMNS_OF.items() for name in names}
 _INTEGERS = {"epoch", "max_epoch", "iter", "epoch_iters", "cur_epoch", "step"}
 _NUMBERS = {"step", "timestamp"}
 _LEFT_OUT = {"_type", "_v", "_env"}
@@ -34,9 +25,9 @@ _LEFT_OUT = {"_type", "_v", "_env"}
 class Table:
     """The rows of some record types, in the order of the files."""
 
-    def __init__(self, store: Store, kinds: Sequence[str], file: int | None = None) -> None:
+    def __init__(self, store: Store, kinds: Sequence[str]) -> None:
         self._store = store
-        self.blocks = blocks = [block for block in store.of(kinds) if file in (None, block.file)]
+        self._blocks = blocks = store.of(kinds)
         order = np.concatenate([block.order for block in blocks] or [np.zeros(0, np.int64)])
         self.order = np.sort(order, kind="stable")
         self._rows = [_as_slice(self.order.searchsorted(block.order)) for block in blocks]
@@ -57,30 +48,81 @@ class Table:
     def keys(self) -> list[str]:
         return list(self._cells)
 
-    def per_block(self, value: Callable[[Block], Any], dtype: Any) -> Column:
-        column = np.empty(len(self), dtype)
-        for block, rows in zip(self.blocks, self._rows, strict=True):
-            column[rows] = value(block)
-        return column
-
     @cached_property
     def files(self) -> Column:
-        return self.per_block(lambda block: block.file, np.int64)
+        return self._per_block(lambda block: block.file, np.int64)
+
+    @cached_property
+    def lines(self) -> Column:
+        return self._per_block(lambda block: block.lines, np.int64)
+
+    @cached_property
+    def kinds(self) -> Column:
+        return self._per_block(lambda block: block.kind, object)
+
+    @cached_property
+    def is_epoch(self) -> Column:
+        return self._per_block(lambda block: block.kind.endswith("_epoch"), bool)
+
+    def has(self, key: str) -> Column:
+        """The rows that have this key, with any value."""
+        column = np.zeros(len(self), bool)
+        for rows, _ in self._cells.get(key, ()):
+            column[rows] = True
+        return column
+
+    def wire(self, row: int) -> Wire:
+        block = self._blocks[self._block_numbers[row]]
+        at = int(block.order.searchsorted(self.order[row]))
+        return {
+            key: listed(sliced(cells, slice(at, at + 1)), self._store.words[key].in_order())[0]
+            for key, cells in block.columns.items()
+        }
+
+    def nans(self, key: str) -> Column:
+        """The rows in which this key was NaN or infinite. We count those, and other tools write them."""
+        column = np.zeros(len(self), bool)
+        for rows, cells in self._cells.get(key, ()):
+            if type(cells) is tuple and None in cells:
+                column[rows] = [cell is None for cell in cells]
+        return (column & ~self._is_ours) | (self.nonfinite[key] > 0 if key in self.nonfinite else False)
+
+    @property
+    def with_nulls(self) -> list[str]:
+        return [
+            key for key, parts in self._cells.items() if any(type(x) is tuple and None in x for _, x in parts)
+        ]
+
+    @cached_property
+    def _is_ours(self) -> Column:
+        return self.has("_v")
+
+    @cached_property
+    def _block_numbers(self) -> Column:
+        numbers = count()
+        return self._per_block(lambda block: next(numbers), np.int64)
+
+    def _per_block(self, value: Callable[[Block], Any], dtype: Any) -> Column:
+        column = np.empty(len(self), dtype)
+        for block, rows in zip(self._blocks, self._rows, strict=True):
+            column[rows] = value(block)
+        return column
 
     def numbers(self, name: str) -> Floats:
         """Any column as floats, `eta` in seconds. NaN is a row without a number."""
         if key := _KEY_OF_COLUMN.get(name):
-            numbers: Floats = self._read_spelled(key)[_SPELLED[key][0].index(name)]
+            numbers: Floats = self._read_spelled(key)[COLUMNS_OF[key].index(name)]
             return numbers
         return self._filled(name, np.full(len(self), np.nan), (int, float, bool))
 
     def objects(self, key: str) -> Column:
-        column, words = np.full(len(self), None, object), list(self._store.words.get(key, ()))
+        column, words = np.full(len(self), None, object), self._store.words.get(key, Words()).in_order()
         for rows, cells in self._cells.get(key, ()):
             values = listed(cells, words)
             column[rows] = np.fromiter(values, object, len(values))
         return column
 
+    @cached_property
     def nonfinite(self) -> dict[str, Column]:
         """For each key that a record's `nonfinite` names, the count in each row."""
         counts: dict[str, Column] = {}
@@ -88,24 +130,22 @@ class Table:
             if type(cells) is tuple and any(cells):
                 rows = range(len(self))[rows] if isinstance(rows, slice) else rows
                 for row, cell in zip(rows, cells, strict=True):
-                    for key, count in cell.items() if isinstance(cell, dict) else ():
+                    for key, number in cell.items() if isinstance(cell, dict) else ():
                         # Only the log's own keys, which are limited in number.
-                        if key in self._store.words and type(count) is int and 0 <= count < 2**48:
+                        if key in self._store.words and type(number) is int and 0 <= number < 2**48:
                             if key not in counts:
                                 counts[key] = np.zeros(len(self), np.int64)
-                            counts[key][row] = count
+                            counts[key][row] = number
         return counts
 
     def columns(self) -> Iterator[tuple[str, Column]]:
         """The columns that come from the records' keys."""
         for key in self._cells:
-            if key in _SPELLED:
-                for name in _SPELLED[key][0]:
+            if key in COLUMNS_OF:
+                for name in COLUMNS_OF[key]:
                     yield name, _typed(name, self.numbers(name))
             elif key == "nonfinite" and self._types(key) == {dict}:
-                counts, absent = self.nonfinite(), np.ones(len(self), bool)
-                for rows, _ in self._cells[key]:
-                    absent[rows] = False
+                counts, absent = self.nonfinite, ~self.has(key)
                 yield key, np.ma.array(sum(counts.values(), np.zeros(len(self), np.int64)), mask=absent)
                 for each, column in counts.items():
                     yield self._free(f"nonfinite/{each}"), np.ma.array(column, mask=absent)
@@ -153,32 +193,27 @@ class Table:
 
     def _read_spelled(self, key: str) -> Floats:
         if key not in self._spelled:
-            names, read = _SPELLED[key]
-            words, codes = dict(self._store.words.get(key, {})), np.full(len(self), -1)
+            known = self._store.words.get(key, Words()).in_order()
+            others: dict[str, int] = {}  # Strings that stood in small blocks.
+            codes = np.full(len(self), -1)
             for rows, cells in self._cells.get(key, ()):
                 if isinstance(cells, Coded):
                     codes[rows] = cells.codes
                 else:  # Anything but a string stands as "", which no reader takes.
                     texts = (v if v is None or isinstance(v, str) else "" for v in listed(cells, ()))
                     codes[rows] = [
-                        -1 if text is None else words.setdefault(text, len(words)) for text in texts
+                        -1 if text is None else len(known) + others.setdefault(text, len(others))
+                        for text in texts
                     ]
-            used = np.zeros(len(words) + 1, bool)
-            used[codes] = True
-            blank = (None,) * len(names) if len(names) > 1 else None
-            parsed = [
-                _tried(read, word, blank) if use else blank for word, use in zip(words, used, strict=False)
+            used, codes = np.unique(np.append(codes, -1), return_inverse=True)
+            extra = list(others)
+            words = [
+                known[code] if code < len(known) else extra[code - len(known)] for code in used[1:].tolist()
             ]
-            self._spelled[key] = np.array([*parsed, blank], np.float64).reshape(-1, len(names)).T[:, codes]
-            self.unread[key] = int(np.count_nonzero(np.isnan(self._spelled[key][0]) & (codes >= 0)))
+            parsed = read_all(key, words)
+            self._spelled[key] = np.vstack([np.full(parsed.shape[1], np.nan), parsed]).T[:, codes[:-1]]
+            self.unread[key] = int(np.count_nonzero(np.isnan(self._spelled[key][0]) & (codes[:-1] > 0)))
         return self._spelled[key]
-
-
-def _tried(read: Callable[[object], Any], word: str, blank: Any) -> Any:
-    try:
-        return read(word)
-    except ValueError:
-        return blank
 
 
 def _as_slice(rows: NDArray[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""The strict door: every record of a log through `parse_record`, in constant memory."""
+"""Every record of a log through `parse_record`, in constant memory."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 import orjson
 
-from meters.logs._dialects import NotARecord, records_in
+from meters.logs import _formats
+from meters.logs._formats.base import Item
+from meters.logs._rows import Rule
 from meters.logs._scan import Found, scan
 from meters.logs._source import Problem, Source
+from meters.schemas._base import Wire
 from meters.schemas._parse import InvalidRecord, parse_record
 
 
@@ -28,7 +31,7 @@ class Validation:
 
     def faults(self, source: Source) -> Iterator[Fault]:
         # A job's output may hold anything between its records. A .jsonl file may not.
-        only_records = source.name.removesuffix(".gz").endswith(".jsonl")
+        only_records = source.name.endswith((".jsonl", ".jsonl.gz", ".jsonl.bz2", ".jsonl.xz"))
         for chunk in source.chunks():
             if isinstance(chunk, Problem):
                 self.invalid += 1
@@ -57,15 +60,20 @@ class Validation:
             yield "record", reason
 
 
+def _records_in(found: Found) -> list[Wire]:
+    """As if it were a file's only line."""
+    items = [Item(1, found.data, "", found.tagged, found.alone)]
+    chosen = _formats.choose(_formats.IN_TEXT, items)
+    return [wire for _, wire in Rule(chosen.first_epoch).records([*chosen().rows(items)])] if chosen else []
+
+
 def _is_meant_as_record(found: Found) -> bool:
-    try:
-        return "_type" in found.data or bool(records_in(found))
-    except NotARecord:
-        return True
+    data = found.data
+    return "_type" in data or found.tagged or isinstance(data.get("loss"), float) or bool(_records_in(found))
 
 
 def _passes_once_normalised(found: Found) -> bool:
     try:
-        return bool([parse_record(orjson.dumps(wire)) for wire in records_in(found)])
+        return bool([parse_record(orjson.dumps(wire)) for wire in _records_in(found)])
     except ValueError:
         return False

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from meters._display import Displayed, Grid, seconds, shown
 from meters._errors import warn, whole_number
 from meters._meter import timing
 from meters._meter.output import Outbox, Sinks, checked_sinks
 from meters._meter.track import length_of
+from meters._progress import progress
 from meters._runtime import machine
-from meters.logs._display import Displayed, Grid, seconds, shown
-from meters.logs._progress import progress
 from meters.profiling._nested import arrays_in
 from meters.schemas._base import Wire
 from meters.schemas._fields import FORMAT_VERSION, write_memory, write_progress

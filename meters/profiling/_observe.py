@@ -9,9 +9,9 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
+from meters._display import Displayed, Grid, seconds
 from meters._errors import require
 from meters._runtime import devices
-from meters.logs._display import Displayed, Grid, seconds
 from meters.profiling._nested import arrays_in
 
 _MOST_SHOWN = 20

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, NamedTuple
 
+from meters._display import Displayed, Grid
 from meters._errors import require
-from meters.logs._display import Displayed, Grid
 
 # torch's name for a call, and ours.
 _READS = {

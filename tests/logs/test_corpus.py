@@ -1,4 +1,4 @@
-"""Public logs, which are not ours to commit. METERS_LOG_CORPUS names their folder."""
+"""Public logs, which are not ours to commit. Two environment variables name their folders."""
 
 import json
 import os
@@ -10,6 +10,8 @@ from meters import read_log
 
 CORPUS = os.environ.get("METERS_LOG_CORPUS")
 EXPECTED = json.loads(Path(CORPUS, "expected.json").read_text()) if CORPUS else {}
+FORMATS = os.environ.get("METERS_FORMAT_CORPUS")
+BY_FORMAT = json.loads(Path(FORMATS, "expected.json").read_text()) if FORMATS else {}
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -24,3 +26,15 @@ def test_a_public_log_gives_its_figures(name):
                 values = column.dt.total_seconds() if key == "eta" else column
                 assert [len(values), values.sum()] == pytest.approx(expected, abs=1e-5), (kind, key)
     assert name in str(log.summary())
+
+
+@pytest.mark.parametrize("name", BY_FORMAT)
+def test_a_public_file_in_todays_formats_gives_its_figures(name):
+    log = read_log(Path(FORMATS, name))
+    for kind, columns in BY_FORMAT[name]["finite"].items():
+        for key, expected in columns.items():
+            for values in (log.to_pandas(kind)[key].dropna(), log.to_polars(kind)[key].drop_nulls()):
+                assert [len(values), values.sum()] == pytest.approx(expected, abs=1e-5), (kind, key)
+    if "best" in BY_FORMAT[name]:
+        assert log.summary()["best"][0]["value"] == pytest.approx(BY_FORMAT[name]["best"], abs=1e-5)
+    assert log.plot().axes

@@ -50,7 +50,11 @@ def wires(log):
             [ITER | {"mode": "train", "epoch": "1", "iter": "50", "gpu_mem": "0.50G"}],
         ),
         ('{"loss": 3.3, "epoch": 1, "step": 100}', [ITER | {"loss": 3.3, "epoch": "1", "step": 100}]),
-        ('{"lr": 1, "time": 2, "step": 9}', [ITER | {"lr": 1, "dt": 2, "step": 9}]),
+        ('{"lr": 1, "time": 2, "step": 9}', [ITER | {"lr": 1, "time": 2, "step": 9}]),
+        (
+            '{"lr": 1, "time": 2, "data_time": 1, "step": 9}',
+            [ITER | {"lr": 1, "dt": 2, "dt_data": 1, "step": 9}],
+        ),
         ('{"coco/bbox_mAP": 0.3, "step": 2}', [{"_type": "val_epoch", "coco/bbox_mAP": 0.3, "epoch": "2"}]),
         (
             '{"train_loss": 2.8, "test_acc1": 35.7, "epoch": 0, "n_parameters": 5}',
@@ -59,7 +63,8 @@ def wires(log):
                 {"_type": "val_epoch", "epoch": "1", "n_parameters": 5, "acc1": 35.7},
             ],
         ),
-        ('{"train_loss": 2.8, "epoch": 4}', [{"_type": "train_epoch", "epoch": "5", "loss": 2.8}]),
+        ('{"train_loss": 2.8, "epoch": 4}', [{"_type": "train_epoch", "epoch": "4", "loss": 2.8}]),
+        ('{"train_lr": 0.1, "epoch": 4}', [{"_type": "train_epoch", "epoch": "5", "lr": 0.1}]),
         (f"\x1b[32m[12/15 17:29][INFO] {{rank 0}}\x1b[0m json_stats: {GOOD}\x1b[0m", [WIRE]),
         (f" 10%|██  | 1/10\r 20%|███ | 2/10{GOOD}{GOOD}", [WIRE, WIRE]),
         (f"{'x' * 10**6}{GOOD}", [WIRE]),

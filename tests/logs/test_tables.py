@@ -66,6 +66,7 @@ def test_columns_have_their_types_and_a_missing_value_is_null(read, copies):
             "nonfinite": 2,
             "nonfinite/loss": 2,
             "attempt": 1,
+            "superseded": False,
             "line": 1,
         },
     }
@@ -74,7 +75,7 @@ def test_columns_have_their_types_and_a_missing_value_is_null(read, copies):
     assert pandas.to_dict("records")[0] == expected
     assert (polars["epoch"].dtype, pandas["epoch"].dtype) == (pl.Int64, "Int64")
     present = {key for key, value in polars.row(-1, named=True).items() if value is not None}
-    assert present == set(pandas.iloc[-1].dropna().index) == {"loss", "attempt", "line"}
+    assert present == set(pandas.iloc[-1].dropna().index) == {"loss", "attempt", "superseded", "line"}
 
 
 def test_a_value_that_fits_no_column_is_pointed_out(read):
@@ -136,16 +137,16 @@ def test_the_summary(tmp_path, clock):
         "step": 6,
         "eta": 4,
     }
-    assert [(best["key"], best["value"], best["epoch"]) for best in summary["best"]] == [("top1_err", 10, 2)]
+    # The resume has discarded epoch 2, whose error was 10.
+    assert [(best["key"], best["value"], best["epoch"]) for best in summary["best"]] == [("top1_err", 30, 1)]
     assert summary["last"]["train_iter"] == {"loss": 7}
     assert (summary["nonfinite"], summary["restarts"], summary["samples_per_sec"]) == ({"loss": 2}, 1, 4)
-    assert "top1_err 10 at epoch 2" in str(summary)
+    assert "top1_err 30 at epoch 1" in str(summary)
 
 
 def test_the_summary_follows_the_best_that_each_meter_followed(tmp_path):
-    write_run(tmp_path / "log", name="a")
-    write_run(tmp_path / "log", name="b", best="min_loss")
-    best = read_log(tmp_path / "log").summary()["best"]
+    paths = [write_run(tmp_path / "a", name="a"), write_run(tmp_path / "b", name="b", best="min_loss")]
+    best = read_log(paths).summary()["best"]
     assert [(each["name"], each["key"], each["epoch"]) for each in best] == [
         ("a", "top1_err", 2),
         ("b", "loss", 3),
@@ -183,7 +184,7 @@ def test_a_plot_has_train_val_the_best_and_restarts(tmp_path):
     drawn = labelled(error)
     assert drawn["best epoch, by top1_err"].get_xydata().tolist() == [[2, 10]]
     assert drawn["restart"].get_xdata()[0] == pytest.approx(1.1)
-    assert drawn["val"].get_ydata() == pytest.approx([30, 10, math.nan, 10, 20], nan_ok=True)
+    assert drawn["val"].get_ydata() == pytest.approx([30, math.nan, 10, 20], nan_ok=True)
     raw, smooth = (pd.Series(line.get_ydata()).diff().abs().sum() for line in loss.lines[:2])
     assert smooth < raw
 

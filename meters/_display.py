@@ -17,13 +17,13 @@ class Displayed:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return "\n\n".join(map(_as_text, self._grids()))
+        return "\n\n".join(map(as_text, self._grids()))
 
     def _repr_pretty_(self, printer: "_Printer", cycle: bool) -> None:
         printer.text(repr(self))
 
     def _repr_html_(self) -> str:
-        return "".join(map(_as_html, self._grids()))
+        return "".join(map(as_html, self._grids()))
 
 
 class _Printer(Protocol):
@@ -46,13 +46,13 @@ def seconds(value: float | None) -> str:
     return f"{shown(float(value * scale))} {unit}"
 
 
-def _as_text(grid: Grid) -> str:
+def as_text(grid: Grid) -> str:
     rows = [[shown(cell) for cell in row] for row in (grid.header, *grid.rows) if row]
     widths = [min(max(map(len, column)), 60) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _as_html(grid: Grid) -> str:
+def as_html(grid: Grid) -> str:
     def row(cells: Sequence[object], tag: str) -> str:
         inner = "".join(f'<{tag} style="text-align:left">{escape(shown(cell))}</{tag}>' for cell in cells)
         return f"<tr>{inner}</tr>" if cells else ""

@@ -1,0 +1,132 @@
+"""`meters watch` on a screen, or as plain lines."""
+
+import math
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+
+from meters._display import seconds, shown
+from meters.logs._curves import usual_range
+from meters.logs._watch import View, Watch
+from meters.schemas._fields import write_progress
+
+_BLOCKS = "▁▂▃▄▅▆▇█"
+_STYLES = {
+    "crashed": "bold red",
+    "diverged": "bold red",
+    "stopped": "yellow",
+    "running": "cyan",
+    "waiting": "dim",
+}
+_MOST_FINDINGS = 3  # The latest of each run.
+
+
+def follow(watch: Watch, interval: float, once: bool) -> None:
+    looks = _looks(watch, interval, once)
+    if sys.stdout.isatty():
+        _draw(looks)
+    else:
+        _print(looks)
+
+
+def _looks(watch: Watch, interval: float, once: bool) -> Iterator[Mapping[str, View]]:
+    yield watch.look()
+    while not once:
+        time.sleep(interval)
+        yield watch.look()
+
+
+def _print(looks: Iterator[Mapping[str, View]]) -> None:
+    """A line whenever a run has moved on, and one for each new finding."""
+    last: dict[str, object] = {}
+    told: set[tuple[object, ...]] = set()
+    for views in looks:
+        for name, view in views.items():
+            if last.get(name) != (state := (view.status, view.place, view.note)):
+                last[name] = state
+                labelled = zip(("", "", "loss ", "", "eta ", "age "), _cells(view), strict=True)
+                parts = [label + cell for label, cell in labelled if cell]
+                print(shown(f"{name}: {', '.join([*parts, view.note] if view.note else parts)}"), flush=True)
+            for finding in view.findings:
+                if (which := (name, *finding[:4])) not in told:
+                    told.add(which)
+                    print(shown(f"{name}: {finding.message}"), flush=True)
+
+
+def _draw(looks: Iterator[Mapping[str, View]]) -> None:
+    from rich.console import Console
+    from rich.live import Live
+
+    console = Console(highlight=False)
+    with Live(console=console, auto_refresh=False) as live:
+        for views in looks:
+            live.update(_screen(views, console.width), refresh=True)
+
+
+def _screen(views: Mapping[str, View], width: int) -> Any:
+    from rich.console import Group
+    from rich.table import Table
+    from rich.text import Text
+
+    rows = {shown(name): _cells(view) for name, view in views.items()}
+    titles = ("run", "status", "progress", "loss", "pace", "eta", "age")
+    widths = [
+        max(map(len, column))
+        for column in zip(titles, *([name, *cells] for name, cells in rows.items()), strict=True)
+    ]
+    widths[0] = max(min(widths[0], width - sum(widths[1:]) - 2 * len(titles) - 8), 8)
+    room = min(max(width - sum(widths) - 2 * len(titles), 4), 40)
+    table, notes = Table(box=None, pad_edge=False), []
+    for title in (*titles, "curve"):
+        table.add_column(title, no_wrap=True)
+    for (name, (status, *cells)), view in zip(rows.items(), views.values(), strict=True):
+        short = name if len(name) <= widths[0] else f"…{name[1 - widths[0] :]}"
+        table.add_row(
+            Text(short),
+            Text(status, _STYLES.get(status, "green")),
+            *map(Text, cells),
+            curve(view.losses, room),
+        )
+        lines = [(each.message, _STYLES.get(each.kind, "yellow")) for each in view.findings[-_MOST_FINDINGS:]]
+        lines += [(view.note, "dim")] if view.note else []
+        notes += [Text.assemble((f"{name}: ", "bold"), (shown(text), style)) for text, style in lines]
+    return Group(table, *([Text()] if notes else []), *notes)
+
+
+def _cells(view: View) -> list[str]:
+    step, epoch, iteration, max_epoch, epoch_iters = view.place
+    progress = [] if epoch is None else [f"epoch {write_progress(epoch, max_epoch)}"]
+    if step is not None or iteration is not None:
+        progress.append(
+            f"iter {write_progress(iteration, epoch_iters)}"
+            if iteration and not step
+            else f"step {step or 0:,}"
+        )
+    return [
+        view.status,
+        " ".join(progress),
+        shown(float(view.losses[-1])) if view.losses else "",
+        "" if view.pace is None else f"{seconds(float(f'{view.pace:.3g}'))}/it",
+        "" if view.eta is None else str(timedelta(seconds=round(max(view.eta, 0)))),
+        "" if view.age is None else _age(view.age),
+    ]
+
+
+def _age(age: float) -> str:
+    size, unit = next(
+        each for each in ((86_400, "d"), (3600, "h"), (60, "m"), (0, "s")) if age >= 2 * each[0]
+    )
+    return f"{age // (size or 1):.0f}{unit}"
+
+
+def curve(losses: Sequence[float], width: int) -> str:
+    """A block for each stretch of the losses. One with no finite loss is a `!`."""
+    stretches = np.array_split(np.array(losses, float), min(width, len(losses))) if losses else []
+    levels = np.array([np.nanmedian(each) if np.isfinite(each).any() else math.nan for each in stretches])
+    low, high = usual_range([levels[np.isfinite(levels)]])
+    heights = np.clip((levels - low) / (high - low or 1), 0, 1) * (len(_BLOCKS) - 1)
+    return "".join("!" if math.isnan(height) else _BLOCKS[round(height)] for height in heights)

@@ -1,0 +1,95 @@
+"""What the rules say, and where in a run."""
+
+import math
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple, get_args
+
+from meters.schemas._base import Wire
+from meters.schemas._fields import read_progress
+
+Kind = Literal["diverged", "spike", "slowdown", "data_bound", "memory_growth", "overfit", "crashed"]
+KINDS: tuple[str, ...] = get_args(Kind)
+
+
+class Finding(NamedTuple):
+    """Something that is wrong with a run. `step` and `epoch` are where it began, if the log tells."""
+
+    kind: Kind
+    key: str | None
+    step: int | None
+    epoch: int | None
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class Place(NamedTuple):
+    step: int | None = None
+    epoch: int | None = None
+    iter: int | None = None
+    max_epoch: int | None = None
+    epoch_iters: int | None = None
+
+    @classmethod
+    def of(cls, wire: Wire) -> "Place":
+        step, epoch, iteration = wire.get("step"), wire.get("epoch"), wire.get("iter")
+        epoch, max_epoch = _progress(epoch) if type(epoch) is str else (None, None)
+        iteration, epoch_iters = _progress(iteration) if type(iteration) is str else (None, None)
+        return cls(step if type(step) is int else None, epoch, iteration, max_epoch, epoch_iters)
+
+    def is_before(self, other: "Place") -> bool:
+        if self.step is not None and other.step is not None:
+            return self.step < other.step
+        if self.epoch != other.epoch:
+            return self.epoch is not None and other.epoch is not None and self.epoch < other.epoch
+        return self.iter is not None and other.iter is not None and self.iter < other.iter
+
+    def __str__(self) -> str:
+        if self.step is not None:
+            return f"step {self.step:,}"
+        parts = (("epoch", self.epoch), ("iteration", self.iter))
+        return ", ".join(f"{unit} {number:,}" for unit, number in parts if number is not None) or "the start"
+
+
+class Sign(NamedTuple):
+    """A finding, as a rule holds it."""
+
+    kind: Kind
+    key: str | None
+    place: Place
+    detail: str
+
+    def finding(self) -> Finding:
+        when = "at" if self.kind in ("spike", "crashed") else "since"
+        message = f"{self.kind} {when} {self.place}: {self.detail}"
+        return Finding(self.kind, self.key, self.place.step, self.place.epoch, message)
+
+
+def number(value: Any) -> float | None:
+    is_usable = type(value) in (float, int) and -1e300 < value < 1e300
+    return value if is_usable else None
+
+
+def middle(values: Iterable[float]) -> float:
+    ordered = sorted(values)
+    return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 and math.isfinite(value) else f"{value:.3g}"
+
+
+def loss_key(keys: Iterable[str]) -> str | None:
+    """`loss`; or in a log without one, such as Ultralytics', the first of its losses."""
+    losses = [key for key in keys if "loss" in key.lower() and not key.startswith(("min_", "max_", "loss_"))]
+    return next((key for key in ("loss", "total_loss", *losses) if key in losses), None)
+
+
+@lru_cache(maxsize=4096)
+def _progress(text: str) -> tuple[int | None, int | None]:
+    try:
+        return read_progress(text)
+    except ValueError:
+        return None, None

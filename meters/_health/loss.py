@@ -1,0 +1,161 @@
+"""`diverged` and `spike`. Far is measured against the run's own noise, so no scale of loss is assumed."""
+
+from collections import deque
+from itertools import pairwise
+
+from meters._health.finding import Place, Sign, figure, middle
+
+_LEVEL = 9  # Records whose median is the present level.
+_FEWEST = 6  # Before a spike can be told from noise.
+_SPIKE = 4.0  # A spike is this many times the level above the level, at least.
+_STAYS = 8  # Records for which a rise must hold, once most of the last ten show it.
+_RISE = 0.6  # A rise is this part of the level, at least.
+_NEGLIGIBLE = 0.1  # Of what the loss has fallen so far. Near zero, a large ratio means little.
+_NANS = 3
+
+_ADVICE = "Look at the learning rate and the gradient norm before it"
+
+
+class Spikes:
+    def __init__(self, key: str) -> None:
+        self._key = key
+        self._recent: deque[float] = deque(maxlen=_LEVEL)
+        self._excesses: deque[float] = deque(maxlen=200)  # How far each record's peak was above its level.
+        self._first: float | None = None
+        self.open: Sign | None = None  # One that hasn't come back yet,
+        self.length = 0  # for this many records.
+        self._peak = self._level = 0.0
+
+    def add(self, place: Place, value: float, peak: float) -> Sign | None:
+        """Returns a spike once it has come back."""
+        recent, found = self._recent, None
+        if self.open is None and len(recent) >= 3:
+            level = sorted(recent)[len(recent) // 2]
+            scale = level if min(recent) > 0 else max(abs(level), max(recent) - min(recent))
+            excess = (peak - level) / scale if scale else 0.0
+            if excess > _SPIKE and self._is_far(excess, peak - level):
+                self._peak, self._level, self.length = peak, level, 0
+                self.open = Sign("spike", self._key, place, "")
+            else:
+                self._excesses.append(excess)
+        if self.open is not None:
+            self._peak, self.length = max(self._peak, peak), self.length + 1
+            detail = f"{self._key} reached {figure(self._peak)}, from {figure(self._level)}"
+            self.open = self.open._replace(detail=detail)
+            if value - self._level < min(abs(self._level), (self._peak - self._level) / 4) or value <= max(
+                recent
+            ):
+                detail += ", and came back. Look at the data of that step, and at gradient clipping"
+                found, self.open = self.open._replace(detail=detail), None
+            elif self.length > 10 + _STAYS:
+                self.open = None  # It has stayed, which is for `Rise` to say.
+                recent.clear()
+            else:
+                return None
+        self._first = value if self._first is None else self._first
+        recent.append(value)
+        return found
+
+    def _is_far(self, excess: float, rise: float) -> bool:
+        """Noise in a loss is by a factor, so the largest factor so far is raised to a power."""
+        seen = len(self._excesses)
+        if seen < _FEWEST - 3 or rise < _NEGLIGIBLE / 2 * abs(self._first or 0):
+            return False
+        usual = min(max(*self._excesses, 0.0), 1e6)
+        return bool(excess > max(4 * usual, (1 + usual) ** (1.7 + 20 / (seen + 5)) - 1))
+
+
+class Rise:
+    def __init__(self, key: str) -> None:
+        self._key = key
+        self._recent: deque[tuple[float, Place]] = deque(maxlen=10)
+        self._older: deque[float] = deque(maxlen=30)
+        self._first = self._base = self._limit = 0.0  # `_limit` is what counts as far, above `_base`.
+        self._count = self._held = 0
+        self._since: Place | None = None
+        self._lowest = self._highest = 0.0  # Of the bases so far.
+        self.sign: Sign | None = None
+
+    def add(self, place: Place, value: float) -> Sign | None:
+        """Returns `diverged` when a rise has stayed, and a spike if it comes back after all."""
+        recent = self._recent
+        if len(recent) == recent.maxlen and self._since is None:
+            self._older.append(recent[0][0])
+            if self._count % 5 == 4:
+                self._settle_limit()
+        recent.append((value, place))
+        self._count += 1
+        if len(self._older) < 5 or (self._since is None and value <= self._limit):
+            return None
+        level, halfway = middle(x for x, _ in recent), (self._base + self._limit) / 2
+        if self._since is None:
+            if level > self._limit:
+                self._since, self._held = next(at for x, at in recent if x > halfway), 0
+            return None
+        if level < halfway:
+            sign, self.sign, self._since = self.sign, None, None
+            return sign and sign._replace(
+                kind="spike",
+                detail=f"{self._key} stayed far above {figure(self._base)} until {place}, and came back",
+            )
+        self._held += 1
+        if self._held >= _STAYS:
+            detail = f"{self._key} has risen to {figure(level)}, from {figure(self._base)}. {_ADVICE}"
+            self.sign = Sign("diverged", self._key, self._since, detail)
+        return self.sign if self._held == _STAYS else None
+
+    def _settle_limit(self) -> None:
+        older = list(self._older)
+        base = self._base = middle(older[-20:])
+        if self._count <= 15:
+            self._first = self._highest = self._lowest = max(base, middle(older[:3]))
+        self._highest, self._lowest = max(self._highest, base), min(self._lowest, base)
+        noise = middle(abs(b - a) for a, b in pairwise(older))
+        fall = self._first - base
+        # A loss that isn't on its way down, such as a GAN's, may swing as far as it has.
+        has_fallen = fall > 3 * noise and base - self._lowest < fall / 4
+        swing = 0.0 if has_fallen else 2 * (self._highest - self._lowest)
+        self._limit = base + max(_RISE * abs(base), 2.5 * noise, _NEGLIGIBLE * fall, swing)
+        if self._first > 0:  # A climb that is too slow for the above.
+            self._limit = min(self._limit, max(10 * self._first, self._lowest + 10 * noise))
+            self._base = min(base, self._first) if self._limit <= base else base
+
+
+class Loss:
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self._spikes, self._rise = Spikes(key), Rise(key)
+        self._nan_since: Place | None = None
+        self._nans = 0
+        self.last: float | None = None
+
+    def add(self, place: Place, value: float, peak: float) -> list[Sign]:
+        found = []
+        if self._nan_since is not None:
+            detail = f"{self.key} was NaN or infinite, and came back at {place}. {_ADVICE}"
+            found.append(Sign("spike", self.key, self._nan_since, detail))
+            self._nan_since, self._nans = None, 0
+        self.last = value
+        if spike := self._spikes.add(place, value, peak):
+            found += [] if self._rise.sign else [spike]
+        if sign := self._rise.add(place, value):
+            found.append(sign)
+        return found
+
+    def add_nonfinite(self, place: Place, count: int) -> list[Sign]:
+        self._nan_since = self._nan_since or place
+        before, self._nans = self._nans, self._nans + count
+        return [sign] if before < _NANS <= self._nans and (sign := self.state()) else []
+
+    def state(self) -> Sign | None:
+        """What holds at the last record."""
+        if self._nan_since is not None:
+            before = "" if self.last is None else f", after {figure(self.last)}"
+            return Sign(
+                "diverged", self.key, self._nan_since, f"{self.key} is NaN or infinite{before}. {_ADVICE}"
+            )
+        if self._rise.sign or not (spike := self._spikes.open):
+            return self._rise.sign
+        if self._spikes.length >= 3:
+            return spike._replace(kind="diverged", detail=f"{spike.detail}, and has stayed up. {_ADVICE}")
+        return spike._replace(detail=f"{spike.detail}, and hasn't come back yet")

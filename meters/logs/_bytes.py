@@ -1,0 +1,123 @@
+"""A file's bytes, unpacked, from where the last read stopped."""
+
+import bz2
+import gzip
+import lzma
+import os
+import re
+import stat
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+CHUNK = 2**18  # Small enough that a chunk's parsed records stay in the cache.
+# A compressed file may inflate to this many bytes, and this many times its own size on top.
+FREE_BYTES, MOST_INFLATION = 256 * 2**20, 200
+
+_PACKERS: tuple[tuple[str, bytes, Callable[[Any], Any]], ...] = (
+    ("gzip", rb"\x1f\x8b", gzip.open),
+    ("bzip2", rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)", bz2.open),
+    ("xz", rb"\xfd7zXZ\0", lzma.open),
+)
+_MARK = 256  # Bytes at the start and at the end of what was read, by which a file is known again.
+
+OnRead = Callable[[int], object]
+
+
+class Bytes:
+    """`path` is a file, compressed or not, or `-` for standard input. `on_read` is told the bytes read."""
+
+    def __init__(self, path: str, on_read: OnRead | None = None) -> None:
+        self.name = "<stdin>" if path == "-" else path
+        self.damage: str | None = None
+        self.packer: str | None = None
+        self.modified: float | None = None  # Unknown for a pipe.
+        self._path, self._on_read = None if path == "-" else os.path.expanduser(path), on_read
+        self._offset, self._head, self._tail = 0, b"", b""
+
+    def blocks(self) -> Iterator[bytes]:
+        """What has been added since the last call."""
+        if self._offset and (self.packer or self.modified is None):
+            return
+        with ExitStack() as stack:
+            raw = (
+                self._standard_input() if self._path is None else stack.enter_context(open(self._path, "rb"))
+            )
+            if self._path is not None and stat.S_ISREG((status := os.fstat(raw.fileno())).st_mode):
+                self.modified = status.st_mtime
+                raw.seek(self._offset)
+            stream: Any = _Peeked(raw, self._note)
+            for name, magic, unpack in () if self._offset else _PACKERS:
+                if re.match(magic, stream.start):
+                    self.packer, stream = name, stack.enter_context(unpack(stream))
+                    break
+            yield from self._in_blocks(stream)
+
+    def was_replaced(self, *, or_grew: bool = False) -> bool:
+        """Whether what was read is no longer the start of the file. A compressed file can't be read on."""
+        if self._path is None or self.modified is None:
+            return False
+        with open(self._path, "rb") as file:
+            head = file.read(len(self._head))
+            file.seek(self._offset - len(self._tail))
+            if head != self._head or file.read(len(self._tail)) != self._tail:
+                return True
+            is_whole = or_grew or self.packer is not None
+            return is_whole and os.fstat(file.fileno()).st_mtime != self.modified
+
+    def _in_blocks(self, stream: Any) -> Iterator[bytes]:
+        block, total = bytearray(), 0
+        try:
+            while piece := stream.read1(CHUNK):
+                block += piece
+                total += len(piece)
+                if total > FREE_BYTES + MOST_INFLATION * self._offset:
+                    self.damage = (
+                        f"the {self.packer} data inflates past the limit of {FREE_BYTES // 2**20} MiB plus "
+                        f"{MOST_INFLATION} times its size; unpack it first"
+                    )
+                    break
+                if len(block) >= CHUNK:
+                    yield bytes(block)
+                    block.clear()
+        except EOFError:
+            self.damage = f"the {self.packer} data is cut off here"
+        except (OSError, zlib.error, lzma.LZMAError) as error:
+            if self.packer is None or getattr(error, "errno", None):
+                raise
+            self.damage = f"the {self.packer} data is damaged here ({error})"
+        if block:
+            yield bytes(block)
+
+    def _note(self, data: bytes) -> None:
+        self._offset += len(data)
+        self._head += data[: _MARK - len(self._head)]
+        self._tail = (self._tail + data[-_MARK:])[-_MARK:]
+        if self._on_read:
+            self._on_read(len(data))
+
+    def _standard_input(self) -> Any:
+        if sys.stdin is None or sys.stdin.closed:
+            raise ValueError("standard input is closed, so - can't be read; name a file")
+        return sys.stdin.buffer
+
+
+class _Peeked:
+    """A stream whose first bytes can be looked at, even if it is a pipe."""
+
+    def __init__(self, raw: Any, on_read: Callable[[bytes], None]) -> None:
+        self._raw, self._on_read = raw, on_read
+        self.start: bytes = raw.read(10)
+
+    def read(self, size: int = -1) -> bytes:
+        if self.start:
+            cut = len(self.start) if size < 0 else size
+            data, self.start = self.start[:cut], self.start[cut:]
+        else:
+            data = self._raw.read(size)
+        self._on_read(data)
+        return data
+
+    read1 = read

@@ -1,0 +1,41 @@
+"""The formats that are read, by the kind of file that they come in. Each list ends with the most general."""
+
+from collections.abc import Sequence
+
+from meters.logs._formats.base import Format, Item
+from meters.logs._formats.detectron2 import Detectron2
+from meters.logs._formats.detr import Detr
+from meters.logs._formats.home_made import CsvRows, JsonRows
+from meters.logs._formats.keras import KerasCsv, KerasEvents
+from meters.logs._formats.lightning import Lightning
+from meters.logs._formats.metric_logger import MetricLogger
+from meters.logs._formats.mmcv import MMCV
+from meters.logs._formats.mmengine import MMEngine
+from meters.logs._formats.nanogpt import NanoGpt
+from meters.logs._formats.pyslowfast import Detectron, Meters, PySlowFast
+from meters.logs._formats.tensorboard import OurEvents, TensorBoard
+from meters.logs._formats.timm import Timm
+from meters.logs._formats.transformers import Transformers
+from meters.logs._formats.ultralytics import Ultralytics, YoloV5
+from meters.logs._formats.wandb import WandB
+
+Formats = Sequence[type[Format]]
+
+IN_TEXT: Formats = (
+    *(Meters, PySlowFast, WandB, Transformers, Detectron2, MMCV, MMEngine, Detectron),
+    *(MetricLogger, NanoGpt, Detr, JsonRows),
+)
+IN_TABLES: Formats = (YoloV5, Ultralytics, Timm, Transformers, Lightning, KerasCsv, CsvRows)
+IN_DOCUMENTS: Formats = (Meters, PySlowFast, WandB, Transformers, JsonRows)
+IN_EVENTS: Formats = (OurEvents, Transformers, KerasEvents, Lightning, TensorBoard)
+
+NAMES = ", ".join(sorted({each.name for each in (*IN_TEXT, *IN_TABLES, *IN_EVENTS)}, key=str.lower))
+
+
+def choose(formats: Formats, sample: Sequence[Item]) -> type[Format] | None:
+    """The first format that fits a fair part of the sample. One record that names its type settles it."""
+    counts = [each.fits(sample) for each in formats] if sample else [0] * len(formats)
+    for each, count in zip(formats, counts, strict=True):
+        if count and (each in (Meters, PySlowFast) or count >= max(counts) / 20):
+            return each
+    return None

@@ -1,0 +1,71 @@
+"""What a format is. A new one is a file here, and its place in a list of `__init__.py`."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from meters.logs._rows import PLACE_KEYS, Row, is_amount, split_key
+from meters.schemas._fields import write_size
+
+
+class Item(NamedTuple):
+    """A dict on a line, a row of a table, or the scalars of one step; or a line of text, with no `data`."""
+
+    line: int
+    data: dict[str, Any]
+    text: str = ""
+    tagged: bool = False  # It follows `json_stats:`.
+    alone: bool = True  # No other text is before it.
+
+
+class Format:
+    name: str
+    first_epoch: int | None = None  # The number of the writer's first epoch, if it is known.
+    marker: bytes | None = None  # A pattern that is in each line of text that the format reads.
+
+    @classmethod
+    def knows(cls, item: Item) -> bool:
+        """Whether this is typical of the writer."""
+        raise NotImplementedError
+
+    @classmethod
+    def fits(cls, sample: Sequence[Item]) -> int:
+        """How many of a file's first items speak for this format."""
+        return sum(map(cls.knows, sample))
+
+    def rows(self, items: Sequence[Item]) -> Iterator[Row]:
+        """The rows of all the items that are new. Any but those of one file's own are left out."""
+        return (Row(item.line, item.data) for item in items if is_row(item))
+
+
+def is_row(item: Item) -> bool:
+    """Whether it has a place in a run, and something measured. Behind other text, that must be a loss."""
+    names = [split_key(key)[1] for key, x in item.data.items() if x is not None and not isinstance(x, dict)]
+    if PLACE_KEYS.isdisjoint(names) or PLACE_KEYS.issuperset(names):
+        return False
+    return item.alone or any("loss" in name and _is_float(item.data, name) for name in names)
+
+
+def _is_float(data: dict[str, Any], name: str) -> bool:
+    return any(type(value) is float and split_key(key)[1] == name for key, value in data.items())
+
+
+def rename(values: dict[str, Any], old: str, new: str) -> None:
+    if old in values and new not in values:
+        values[new] = values.pop(old)
+
+
+def with_usual_names(values: dict[str, Any]) -> dict[str, Any]:
+    """The times and the memory, as Detectron's descendants write them."""
+    for old, new in (("time", "dt"), ("data_time", "dt_data")):
+        if not isinstance(values.get(old), str) or ":" not in values[old]:  # It may be a time of day.
+            rename(values, old, new)
+    for key in ("mem", "memory"):
+        if is_amount(values.get(key)) and "gpu_mem" not in values:
+            values["gpu_mem"] = _size(values.pop(key))
+    return values
+
+
+@lru_cache(maxsize=256)
+def _size(mebibytes: float) -> str:
+    return write_size(mebibytes / 1024)

@@ -1,0 +1,35 @@
+"""The `log.txt` of DETR, DINO, DeiT and MAE."""
+
+from collections.abc import Iterator, Sequence
+
+from meters.logs._formats.base import Format, Item, is_row
+from meters.logs._rows import Row, split_key
+
+_LISTS = {"coco_eval_bbox": "bbox", "coco_eval_masks": "segm"}
+
+
+class Detr(Format):
+    name, first_epoch = "DETR", 0
+
+    @classmethod
+    def knows(cls, item: Item) -> bool:
+        data = item.data
+        return (
+            type(data.get("epoch")) is int
+            and "step" not in data
+            and ("train_lr" in data or "n_parameters" in data)
+        )
+
+    def rows(self, items: Sequence[Item]) -> Iterator[Row]:
+        for item in filter(is_row, items):
+            values, owners = {}, {split_key(key)[0] for key in item.data} - {None} or {"train"}
+            for key, value in item.data.items():
+                owner, name = split_key(key)
+                if owner or name == "epoch":
+                    values[key] = value
+                else:  # Such as `n_parameters`, which describes both records.
+                    values |= {f"{each}_{key}": value for each in owners}
+                if name in _LISTS and isinstance(value, list):
+                    scores = zip(("AP", "AP50", "AP75"), value, strict=False)
+                    values |= {f"{owner or 'test'}_{_LISTS[name]}/{score}": x for score, x in scores}
+            yield Row(item.line, values)

@@ -1,0 +1,41 @@
+"""Keras's `CSVLogger`, and its TensorBoard callback."""
+
+from collections.abc import Iterator, Sequence
+
+from meters.logs._formats.base import Format, Item
+from meters.logs._rows import Row, split_key
+
+
+class KerasCsv(Format):
+    name, first_epoch = "Keras", 0
+
+    @classmethod
+    def fits(cls, sample: Sequence[Item]) -> int:
+        """Its columns are sorted. Such a table that counts from 1 is far more likely someone's own."""
+        first, *others = keys = [key for key in sample[0].data if key not in ("lr", "learning_rate")] or [""]
+        epochs = [item.data.get("epoch") for item in sample[:2]]
+        is_counting = type(epochs[0]) is int and epochs[0] != 1 and epochs[1:] in ([], [epochs[0] + 1])
+        is_sorted = first == "epoch" and "loss" in keys and "step" not in keys and others == sorted(others)
+        return len(sample) if is_sorted and is_counting else 0
+
+
+class KerasEvents(Format):
+    """Its `epoch_` scalars are against the epoch. Those `_vs_iterations` repeat them."""
+
+    name, first_epoch = "Keras", 0
+
+    @classmethod
+    def fits(cls, sample: Sequence[Item]) -> int:
+        names = {split_key(key)[1] for item in sample for key in item.data}
+        return len(sample) if "epoch_loss" in names and "loss" not in names else 0
+
+    def rows(self, items: Sequence[Item]) -> Iterator[Row]:
+        for line, data, *_ in items:
+            for prefix, unit in (("batch_", "step"), ("epoch_", "epoch")):
+                named = ((*split_key(key), value) for key, value in data.items())
+                values = {
+                    f"{owner or 'train'}_{name.removeprefix(prefix)}": value
+                    for owner, name, value in named
+                    if name.startswith(prefix)
+                }
+                yield Row(line, {unit: data["step"], "timestamp": data["timestamp"]} | values)

@@ -1,0 +1,62 @@
+"""MMCV's `.log.json`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from meters.logs._formats.base import Format, Item, rename, with_usual_names
+from meters.logs._rows import Row, in_our_spelling, is_amount
+from meters.schemas._base import Wire
+
+_MEASURED = re.compile(r"(?i)^(?:cur_)?(?:epoch|iter)$|loss$|map$|acc|top[0-9]")
+
+
+class MMCV(Format):
+    name = "MMCV"
+
+    def __init__(self) -> None:
+        self._by_steps = False
+        self._step: int | None = None
+
+    @classmethod
+    def knows(cls, item: Item) -> bool:
+        return type_by_mode(item.data) is not None and "step" not in item.data and item.data.get("epoch") != 0
+
+    def rows(self, items: Sequence[Item]) -> Iterator[Row]:
+        self._by_steps = self._by_steps or _runs_by_steps([item.data for item in items])
+        for item in items:
+            if kind := type_by_mode(item.data):
+                wire: Wire = {"_type": kind} | {
+                    key: value for key, value in item.data.items() if value is not None
+                }
+                rename(wire, "cur_epoch", "epoch")
+                rename(wire, "cur_iter", "iter")
+                # A val line's `iter` is the val set's length.
+                if kind == "train_iter" and self._by_steps and type(wire.get("iter")) is int:
+                    self._step = wire["iter"]
+                if self._step is not None:
+                    wire.setdefault("step", self._step)
+                yield Row(item.line, with_usual_names(in_our_spelling(wire)))
+
+
+def type_by_mode(data: Wire) -> str | None:
+    mode = data.get("mode")
+    measured = (key for key, value in data.items() if _MEASURED.search(key) and not isinstance(value, dict))
+    if "_type" in data or mode not in ("train", "val", "test") or not any(measured):
+        return None
+    if mode == "train":
+        return "train_iter" if "iter" in data or "cur_iter" in data else None
+    return f"{mode}_epoch"
+
+
+def _runs_by_steps(lines: Sequence[Wire]) -> bool:
+    """Then `iter` goes on past a val pass, or into the next epoch."""
+    if any("IterBasedRunner" in str(data.get("config")) for data in lines if "mode" not in data):
+        return True
+    train = [
+        (index, data["epoch"], data["iter"])
+        for index, data in enumerate(lines)
+        if data.get("mode") == "train" and is_amount(data.get("epoch")) and is_amount(data.get("iter"))
+    ]
+    breaks = [(a, b) for a, b in pairwise(train) if b[1] > a[1] or b[0] > a[0] + 1]
+    return sum(b[2] > a[2] for a, b in breaks) > len(breaks) / 2

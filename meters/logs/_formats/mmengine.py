@@ -1,0 +1,41 @@
+"""MMEngine's `scalars.json`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from meters.logs._formats.base import Format, Item, rename, with_usual_names
+from meters.logs._rows import Row, is_amount, split_key
+
+# What only its evaluators write.
+_RESULTS = re.compile(r"coco/|pascal_voc/|accuracy/top|acc/top|aAcc$|single-label/|multi-label/")
+
+
+class MMEngine(Format):
+    name, first_epoch = "MMEngine", 1
+
+    def __init__(self) -> None:
+        self._train: dict[str, Any] | None = None  # The last train line.
+
+    @classmethod
+    def knows(cls, item: Item) -> bool:
+        names = {split_key(key)[1] for key in item.data}
+        return _is_flat(item) and ({"time", "data_time"} <= names or any(map(_RESULTS.match, names)))
+
+    def rows(self, items: Sequence[Item]) -> Iterator[Row]:
+        for item in filter(_is_flat, items):
+            values = with_usual_names({split_key(key)[1]: value for key, value in item.data.items()})
+            # A val line may have a loss too, but never a rate.
+            if any(key == "lr" or key.endswith(("_lr", ".lr")) for key in values) or "gpu_mem" in values:
+                self._train = values
+                yield Row(item.line, values)
+                continue
+            epoch = (self._train or {}).get("epoch")
+            if self._train is None or (is_amount(epoch) and values["step"] <= epoch + 1):
+                rename(values, "step", "epoch")
+            yield Row(item.line, values, "val")
+
+
+def _is_flat(item: Item) -> bool:
+    is_flat = not any(isinstance(value, str | dict) for value in item.data.values())
+    return is_flat and item.alone and type(item.data.get("step")) is int and len(item.data) > 1

@@ -1,0 +1,32 @@
+"""What nanoGPT prints."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from meters.logs._formats.base import Format, Item
+from meters.logs._literals import NUMBER
+from meters.logs._rows import Row, in_our_spelling
+
+_ITER = re.compile(
+    rf"\biter ([0-9]{{1,15}}): loss ({NUMBER}),.{{0,80}}? ?time ({NUMBER}) ?ms(?:, mfu ({NUMBER})%)?"
+)
+_EVAL = re.compile(rf"\bstep ([0-9]{{1,15}}): train loss ({NUMBER}), val loss ({NUMBER})")
+
+
+class NanoGpt(Format):
+    name, marker = "nanoGPT", rb"iter [0-9]+: loss|step [0-9]+: train loss"
+
+    @classmethod
+    def knows(cls, item: Item) -> bool:
+        return bool(_ITER.search(item.text) or _EVAL.search(item.text))
+
+    def rows(self, items: Sequence[Item]) -> Iterator[Row]:
+        for item in items:
+            for step, train_loss, loss in _EVAL.findall(item.text):
+                wire = {"_type": "val_epoch", "step": int(step), "loss": loss, "train_loss": train_loss}
+                yield Row(item.line, in_our_spelling(wire))
+            for step, loss, time, mfu in _ITER.findall(item.text):
+                known = float(mfu) if mfu and float(mfu) >= 0 else None  # It is -100 until it is measured.
+                yield Row(
+                    item.line, {"step": int(step), "loss": loss, "dt": float(time) / 1000, "mfu": known}
+                )

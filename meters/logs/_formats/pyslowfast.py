@@ -1,0 +1,84 @@
+"""Records that name their type: ours, PySlowFast's, pycls's and their forks'; and Detectron's."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+
+from meters.logs._formats.base import Format, Item, rename, with_usual_names
+from meters.logs._formats.mmcv import type_by_mode
+from meters.logs._literals import plain
+from meters.logs._rows import Row, in_our_spelling
+from meters.schemas._base import Wire
+from meters.schemas._records import MODEL_OF_TYPE
+
+_TYPE = re.compile(r"([a-z]+)_(iter|epoch|final)(?:_.*)?")
+_PYCLS_ETA = re.compile(r"([0-9]{1,6}),([0-9]{2}):([0-9]{2}):([0-9]{2})")
+
+
+class PySlowFast(Format):
+    """Each record stands alone, so these files are read in a stream."""
+
+    name = "PySlowFast"
+
+    @classmethod
+    def knows(cls, item: Item) -> bool:
+        return named_type(item.data) is not None or (item.tagged and _type_of(item.data) is not None)
+
+    def rows(self, items: Sequence[Item]) -> Iterator[Row]:
+        for item in items:
+            if is_ours(item.data):
+                yield Row(item.line, plain(item.data))
+            elif kind := _type_of(item.data):
+                yield Row(item.line, _respelled(kind, item.data))
+
+
+class Meters(PySlowFast):
+    name = "meters"
+
+    @classmethod
+    def knows(cls, item: Item) -> bool:
+        return is_ours(item.data)
+
+
+class Detectron(PySlowFast):
+    name = "Detectron"
+
+    @classmethod
+    def knows(cls, item: Item) -> bool:
+        data = item.data
+        return {"iter", "loss"} <= data.keys() and "eta" in data and not data.keys() & {"step", "mode"}
+
+
+def is_ours(data: Wire) -> bool:
+    return type(data.get("_v")) is int and type(data.get("_type")) is str and data["_type"] in MODEL_OF_TYPE
+
+
+def named_type(data: Wire) -> str | None:
+    """Forks write `train_iter_ssl` or `Val_iter`."""
+    if is_ours(data):
+        return str(data["_type"])
+    given = data.get("_type", data.get("split"))
+    match = _TYPE.fullmatch(given.lower()) if isinstance(given, str) else None
+    kind = match and f"{match[1]}_{match[2].replace('final', 'epoch')}"
+    return kind if kind in MODEL_OF_TYPE else None
+
+
+def _type_of(data: Wire) -> str | None:
+    if "_type" in data:
+        return named_type(data)
+    # AVA's records have a mode, and Detectron's nothing.
+    return (
+        named_type(data) or type_by_mode(data) or ("train_iter" if {"iter", "loss"} <= data.keys() else None)
+    )
+
+
+def _respelled(kind: str, data: Wire) -> Wire:
+    typed_by = "split" if "_type" not in data and named_type(data) else "_type"
+    wire = {"_type": kind} | {key: value for key, value in data.items() if key != typed_by}
+    rename(wire, "cur_epoch", "epoch")
+    rename(wire, "cur_iter", "iter")
+    eta = wire.get("eta")
+    if isinstance(eta, str) and (match := _PYCLS_ETA.fullmatch(eta)):
+        days, hours, minutes, seconds = map(int, match.groups())
+        wire["eta"] = str(timedelta(days, hours * 3600 + minutes * 60 + seconds))
+    return with_usual_names(in_our_spelling(wire))

@@ -1,0 +1,84 @@
+"""TensorBoard scalars: anyone's, and those of our own sink."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from meters.logs._formats.base import Format, Item
+from meters.logs._rows import Row, in_our_spelling, is_amount
+from meters.schemas._base import Wire
+from meters.schemas._fields import write_size
+from meters.schemas._records import MODEL_OF_TYPE
+
+
+class TensorBoard(Format):
+    name = "TensorBoard"
+
+    def __init__(self) -> None:
+        self._seen: Counter[str] = Counter()
+        self._step = 0
+        self._leaders: set[str] = set()  # The tags of the furthest step.
+
+    @classmethod
+    def knows(cls, item: Item) -> bool:
+        return True
+
+    def rows(self, items: Sequence[Item]) -> Iterator[Row]:
+        """A loop often logs some tags against its step, and others against a count of its epochs."""
+        for line, data, *_ in items:
+            step, tags = data["step"], data.keys() - {"step", "timestamp"}
+            self._seen.update(tags)
+            if (
+                step < self._step
+                and tags.isdisjoint(self._leaders)
+                and all(step <= self._seen[tag] for tag in tags)
+            ):
+                yield Row(line, data | {"step": None}, span="epoch")
+            else:
+                self._step, self._leaders = step, tags
+                yield Row(line, data)
+
+
+class OurEvents(Format):
+    """The tags are `phase[/name][/epoch or /iter]/key`."""
+
+    name = "TensorBoard"
+
+    @classmethod
+    def knows(cls, item: Item) -> bool:
+        return any(key.endswith("/ram_total") for key in item.data)
+
+    def rows(self, items: Sequence[Item]) -> Iterator[Row]:
+        for line, data, *_ in items:
+            folders = [key.removesuffix("ram_total") for key in data if key.endswith("/ram_total")]
+            parts: dict[str, Wire] = {folder: {} for folder in folders}
+            for key, value in data.items():
+                if folder := max(filter(key.startswith, folders), key=len, default=None):
+                    parts[folder][key.removeprefix(folder)] = value
+            for folder, values in parts.items():
+                phase, *names = folder.split("/")[:-1]
+                span = (
+                    names.pop()
+                    if names[-1:] in (["iter"], ["epoch"])
+                    else "iter"
+                    if "iter" in values
+                    else "epoch"
+                )
+                if (kind := f"{phase}_{span}") in MODEL_OF_TYPE:
+                    wire = {"_type": kind} | ({"name": "/".join(names)} if names else {})
+                    yield Row(
+                        line, _record(wire | values | {"step": data["step"], "timestamp": data["timestamp"]})
+                    )
+
+
+def _record(wire: Wire) -> Wire:
+    used, total = wire.pop("ram_used", None), wire.pop("ram_total")
+    if is_amount(used) and is_amount(total):
+        wire["RAM"] = f"{used:.2f}/{total:.2f}G"
+    for key in ("gpu_mem", "gpu_reserved"):
+        if is_amount(wire.get(key)):
+            wire[key] = write_size(round(wire[key], 2))
+    counts = [key for key in wire if key.startswith("nonfinite/") and is_amount(wire[key])]
+    wire["nonfinite"] = {key.removeprefix("nonfinite/"): int(wire.pop(key)) for key in counts}
+    if "is_best" in wire:
+        wire["is_best"] = bool(wire["is_best"])
+    return in_our_spelling(wire)

@@ -1,0 +1,102 @@
+"""Transformers' rows: in `trainer_state.json`, on stdout, in TensorBoard, or saved by a callback."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from meters.logs._formats.base import Format, Item
+from meters.logs._rows import Row, is_amount, number_or_text, split_key
+
+_RUNTIME = re.compile(r"(?:eval|test)[_/](?:(.+)_)?runtime")
+_SET_LOSS = re.compile(r"eval[_/](.+)_loss")
+
+
+class Transformers(Format):
+    name = "Transformers"
+
+    def __init__(self) -> None:
+        self._totals: dict[str, Any] = {}  # What `trainer_state.json` has beside its rows.
+
+    @classmethod
+    def knows(cls, item: Item) -> bool:
+        names = {key.removeprefix("train/") for key in item.data}
+        if "log_history" in names or "train_runtime" in names or any(map(_RUNTIME.fullmatch, names)):
+            return True
+        epoch = _numbers(item.data).get("epoch", item.data.get("train/epoch"))
+        return {"loss", "learning_rate"} <= names and type(epoch) is float and not epoch.is_integer()
+
+    def rows(self, items: Sequence[Item]) -> Iterator[Row]:
+        self._totals = next((item.data for item in items if "log_history" in item.data), self._totals)
+        best_by, has_ended = self._choice(items), False
+        for item in items:
+            if item.data is not self._totals:
+                for row in self.read(item.line, item.data, best_by):
+                    has_ended = "_type" in row.values
+                    yield row
+        step, most = self._totals.get("global_step"), self._totals.get("max_steps")
+        if not has_ended and is_amount(step) and is_amount(most) and 0 < most <= step:
+            yield Row(items[-1].line, {"_type": "run_end", "step": step})
+
+    def read(self, line: int, data: dict[str, Any], best_by: tuple[str, str] | None = None) -> Iterator[Row]:
+        values = {key.removeprefix("train/"): value for key, value in _numbers(data).items()}
+        step = values.pop("global_step", values.pop("step", None))
+        values.pop("step", None)
+        epoch, when = values.pop("epoch", None), values.pop("timestamp", None)
+        if step is None and epoch is None:
+            return
+        place = {"step": step, "epoch": epoch, "epochs_done": epoch, "timestamp": when}
+        place["max_epoch"] = self._totals.get("num_train_epochs")
+        sets = [match[1] for key in values if (match := _RUNTIME.fullmatch(key))]
+        if not sets and "eval_loss" not in values:
+            sets = [match[1] for key in values if (match := _SET_LOSS.fullmatch(key))][:1]
+        parts = _by_set(values, sorted(filter(None, sets), key=len, reverse=True), best_by)
+
+        closing = {key for key in values if key.startswith("train_") or key == "total_flos"}
+        own = {
+            key: x
+            for key, x in parts.pop(None).items()
+            if "train_runtime" not in values or key not in closing
+        }
+        if any(split_key(key)[0] or "loss" in key or key == "learning_rate" for key in own):
+            is_eval = (
+                "loss" not in own and "learning_rate" not in own
+            )  # Then a token count is no train record.
+            yield Row(line, place | own, "val" if is_eval and not closing else "train")
+        for name, each in parts.items():
+            yield Row(line, place | {"name": name} | each, "val")
+        if is_amount(values.get("train_runtime")):
+            end = {"_type": "run_end", "step": step, "timestamp": when, "elapsed": values["train_runtime"]}
+            yield Row(line, {key: value for key, value in end.items() if value is not None})
+
+    def _choice(self, items: Sequence[Item]) -> tuple[str, str] | None:
+        """The state has the best value but not its key, so the key is the one that reached that value."""
+        best = self._totals.get("best_metric")
+        rows = [item.data for item in items] if type(best) is float else []
+        for key in (key for row in rows for key, x in row.items() if x == best and key.startswith("eval_")):
+            values = [row[key] for row in rows if type(row.get(key)) is float and not math.isnan(row[key])]
+            is_lowest, is_highest = best == min(values, default=None), best == max(values, default=None)
+            is_low = (
+                is_lowest if is_lowest != is_highest else key.endswith(("loss", "wer", "cer", "mse", "mae"))
+            )
+            return key, "min" if is_low else "max"
+        return None
+
+
+def _numbers(data: dict[str, Any]) -> dict[str, Any]:
+    return {key: number_or_text(value) if type(value) is str else value for key, value in data.items()}
+
+
+def _by_set(
+    values: dict[str, Any], names: Sequence[str], best_by: tuple[str, str] | None
+) -> dict[str | None, dict[str, Any]]:
+    """`eval_g0_loss` is the `eval_loss` of the set g0."""
+    parts: dict[str | None, dict[str, Any]] = {None: {}}
+    for key, value in values.items():
+        owner, rest = split_key(key)
+        name = next((name for name in names if owner and rest.startswith(f"{name}_")), None)
+        rest = rest.removeprefix(f"{name}_") if name else rest
+        parts.setdefault(name, {})[f"{owner}_{rest}" if name else key] = value
+        if best_by and key == best_by[0]:
+            parts[name]["eval_best_by"] = f"{best_by[1]}_{rest}"
+    return parts

@@ -1,0 +1,40 @@
+"""The `results.csv` of Ultralytics and of YOLOv5."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+from meters.logs._formats.base import Format, Item
+from meters.logs._rows import Row
+
+
+class Ultralytics(Format):
+    """Some versions count epochs from 0, and some from 1."""
+
+    name = "Ultralytics"
+
+    @classmethod
+    def knows(cls, item: Item) -> bool:
+        return "lr/pg0" in item.data and any(key.startswith("metrics/") for key in item.data)
+
+    def rows(self, items: Sequence[Item]) -> Iterator[Row]:
+        return (Row(item.line, {_name(key): value for key, value in item.data.items()}) for item in items)
+
+
+class YoloV5(Ultralytics):
+    name, first_epoch = "YOLOv5", 0
+
+    @classmethod
+    def knows(cls, item: Item) -> bool:
+        return "x/lr0" in item.data
+
+
+@lru_cache(maxsize=256)
+def _name(key: str) -> str:
+    if not key.startswith("metrics/"):
+        return "elapsed" if key == "time" else key
+    # As the writer spells them, whatever a spreadsheet did to the case.
+    name = re.sub(
+        r"\(.\)$", lambda task: task[0].upper(), re.sub("^map", "mAP", key.removeprefix("metrics/"))
+    )
+    return f"val/{name}"

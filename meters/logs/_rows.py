@@ -1,0 +1,162 @@
+"""The one rule that turns a row of named values into records, whatever file it came from.
+
+    {"epoch": 0, "train_loss": 2.1, "val_loss": 2.4}
+
+gives a `train_epoch` and a `val_epoch`, each with its `loss`, in epoch 1.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeGuard
+
+from meters.logs._literals import read_number
+from meters.schemas._base import Wire
+from meters.schemas._fields import LONGEST_ETA
+
+_OWNERS = {"train": "train", "training": "train", "test": "test"}
+_OWNERS |= dict.fromkeys(("val", "valid", "validation", "eval"), "val")
+_PREFIX = re.compile(rf"(?i)({'|'.join(_OWNERS)})[_/ ](.+)")
+_SUFFIX = re.compile(rf"(?i)(.+)/({'|'.join(_OWNERS)})")  # As in TensorBoard's `Loss/train`.
+_NAMES = {"learning_rate": "lr", "global_step": "step", "iteration": "step"}
+_NAMES |= {name: name for name in ("epoch", "step", "iter", "loss", "lr")}
+_OWNER_KEYS = ("phase", "split", "mode", "stage")
+_SHARED = frozenset({"epoch", "epochs_done", "max_epoch", "step", "timestamp", "elapsed", "rank"})
+_TEXT_KEYS = frozenset({"_type", "epoch", "iter", "cur_epoch", "cur_iter", "eta", "name", "mode", "split"})
+
+PLACE_KEYS = frozenset({"epoch", "step", "iter"})
+
+
+class Row(NamedTuple):
+    """None is an absent value. A row with a `_type` is a record already."""
+
+    line: int
+    values: dict[str, Any]
+    owner: str = "train"  # Of the values with no prefix.
+    span: str | None = None  # "iter" or "epoch", where the writer says which.
+
+
+class Facts(NamedTuple):
+    """What only the whole file tells."""
+
+    has_epoch_0: bool = False
+    has_fractions: bool = False
+    has_val: bool = False
+
+
+@lru_cache(maxsize=2**14)
+def split_key(key: str) -> tuple[str | None, str]:
+    """Whose value it is, if the key says so, and its name without that."""
+    owner, name = None, key
+    if match := _PREFIX.fullmatch(key):
+        owner, name = _OWNERS[match[1].casefold()], match[2]
+    elif match := _SUFFIX.fullmatch(key):
+        owner, name = _OWNERS[match[2].casefold()], match[1]
+    return owner, _NAMES.get(name.lower().replace(" ", "_"), "type" if name == "_type" else name)
+
+
+class Rule:
+    def __init__(self, first_epoch: int | None) -> None:
+        """`first_epoch` is the number that a known writer gives to the first epoch."""
+        self._first_epoch = first_epoch
+        self.facts = Facts()
+        self._step: int | None = None  # Of the last train record.
+
+    def records(self, rows: Sequence[Row]) -> Iterator[tuple[int, Wire]]:
+        split = [row.values if "_type" in row.values else _split(row) for row in rows]
+        self._learn([each for each in split if isinstance(each, tuple)])
+        for row, each in zip(rows, split, strict=True):
+            for wire in self._wires(row.span, *each) if isinstance(each, tuple) else (each,):
+                yield row.line, wire
+
+    def _learn(self, split: Sequence[tuple[Wire, dict[str, Wire]]]) -> None:
+        epochs = {epoch for shared, _ in split if is_amount(epoch := shared.get("epoch"))}
+        is_unknown = self._first_epoch is None
+        self.facts = Facts(
+            self.facts.has_epoch_0 or (is_unknown and 0 in epochs),
+            self.facts.has_fractions or any(epoch % 1 for epoch in epochs),
+            self.facts.has_val or any("val" in parts for _, parts in split),
+        )
+
+    def _wires(self, span: str | None, shared: Wire, parts: dict[str, Wire]) -> Iterator[Wire]:
+        place = self._place(shared)
+        for owner in sorted(parts, key=("train", "val", "test").index) if len(parts) > 1 else parts:
+            own = parts[owner]
+            is_within = owner == "train" and ("step" in place or "epochs_done" in place or "iter" in own)
+            kind = span or ("iter" if is_within else "epoch")
+            phase = "val" if owner == "test" and not self.facts.has_val else owner
+            wire = {"_type": f"{phase}_{kind}", **place, **own}
+            if owner == "train" and "step" in place:
+                self._step = place["step"]
+            elif kind == "epoch" and self._step is not None:
+                wire.setdefault("step", self._step)
+            yield in_our_spelling(wire)
+
+    def _place(self, shared: Wire) -> Wire:
+        epoch, total, step = shared.get("epoch"), shared.pop("max_epoch", None), shared.get("step")
+        if type(step) is float and is_amount(step) and step.is_integer():
+            shared["step"] = int(step)
+        if is_amount(epoch) and (self.facts.has_fractions or "epochs_done" in shared):
+            shared["epochs_done"], shared["epoch"] = epoch, max(math.ceil(epoch), 1)
+        elif is_amount(epoch):
+            shared["epoch"] = int(epoch) + (self._first_epoch == 0 or self.facts.has_epoch_0)
+        if is_amount(epoch) and is_amount(total) and shared["epoch"] <= total:
+            shared["epoch"] = f"{shared['epoch']}/{int(total)}"
+        return shared
+
+
+def _split(row: Row) -> tuple[Wire, dict[str, Wire]]:
+    """What says where the row is, and the values of each owner."""
+    values, default = row.values, row.owner
+    for key in _OWNER_KEYS:
+        if type(values.get(key)) is str and values[key].lower() in _OWNERS:
+            default = _OWNERS[values[key].lower()]
+            values = {other: value for other, value in values.items() if other != key}
+    shared: Wire = {}
+    parts: dict[str, Wire] = {}
+    for key, value in values.items():
+        if value is None:
+            continue
+        owner, name = split_key(key)
+        if type(value) is str and name not in ("name", "iter"):
+            value = number_or_text(value)
+        if name in _SHARED:
+            shared.setdefault(name, value)
+        else:
+            part = parts.setdefault(owner or default, {})
+            part[key if name in part else name] = value
+    # Text and a counter beside a val row's numbers don't make a train record.
+    if len(parts) > 1 and all(
+        type(x) is str or key == "iter" for key, x in parts.get("train", {0: 0}).items()
+    ):
+        labels = parts.pop("train")
+        parts = {owner: labels | part for owner, part in parts.items()}
+    return shared, parts
+
+
+def in_our_spelling(wire: Wire) -> Wire:
+    """Numbers in quotes become numbers, NaNs None, and positions and the ETA text."""
+    for key, value in wire.items():
+        if type(value) is str and key not in _TEXT_KEYS:
+            wire[key] = value = number_or_text(value)
+        if type(value) is float and not math.isfinite(value):
+            wire[key] = None
+    for key in ("epoch", "iter"):
+        if is_amount(wire.get(key)) and wire[key] == int(wire[key]):
+            wire[key] = str(int(wire[key]))
+    if is_amount(wire.get("eta")):
+        wire["eta"] = str(timedelta(seconds=wire["eta"]))
+    return wire
+
+
+def number_or_text(text: str) -> int | float | str:
+    with suppress(ValueError):
+        return read_number(text)
+    return text
+
+
+def is_amount(value: Any) -> TypeGuard[float]:
+    return type(value) in (int, float) and 0 <= value <= LONGEST_ETA

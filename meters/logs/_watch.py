@@ -1,0 +1,121 @@
+"""Logs that are still growing: each look reads only what is new."""
+
+import math
+import os
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from meters._health.finding import Finding, Place, number
+from meters._health.monitor import Monitor
+from meters.logs import _find
+from meters.logs._load import Loaded, search
+from meters.logs._log import distinct
+from meters.logs._read import Reader
+
+_LOSSES = 2000  # The latest records, for the small curve.
+
+
+class View(NamedTuple):
+    status: str  # A run's, or "waiting".
+    findings: Sequence[Finding] = ()
+    note: str = ""
+    place: Place = Place()
+    eta: float | None = None
+    pace: float | None = None
+    age: float | None = None
+    losses: Sequence[float] = ()
+
+
+class Follower:
+    _line: int  # Of the last record.
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._start()
+
+    def look(self, stale: float | None) -> View:
+        try:
+            self._read()
+        except FileNotFoundError:
+            self._start()
+            return View("waiting", note="the file doesn't exist yet")
+        except (OSError, ImportError) as error:
+            self._start()
+            return View("waiting", note=getattr(error, "strerror", None) or str(error))
+        reader, monitor = self._reader, self._monitor
+        crash = reader.crashes.between(self._line, math.inf)
+        if not self._line and not crash:
+            return View("waiting", note="it holds no records yet")
+        status, findings = monitor.health(reader.modified, stale, crash)
+        unread = f"{len(reader.problems)} line(s) could not be read" if reader.problems else ""
+        eta = monitor.progress.eta if status == "running" else None
+        age = monitor.age(reader.modified)
+        return View(
+            status, findings, unread, monitor.progress.place, eta, monitor.speed.pace, age, list(self._losses)
+        )
+
+    def _read(self) -> None:
+        if self._reader.must_start_again():
+            self._start()
+        for wires, lines in self._reader.read(final=False):
+            self._line = max(self._line, lines[-1])
+            for wire in wires:
+                before = self._monitor.progress.place
+                self._monitor.add(wire)
+                if self._monitor.progress.place.is_before(before):
+                    self._losses.clear()
+                if (key := self._monitor.loss_in(wire)) is not None:
+                    loss = number(wire[key])
+                    self._losses.append(math.nan if loss is None else loss)
+        if self._reader.has_changed_its_mind:
+            self._read()
+
+    def _start(self) -> None:
+        self._reader, self._monitor, self._line = Reader(self._path), Monitor(), 0
+        self._losses: deque[float] = deque(maxlen=_LOSSES)
+
+
+class Watch:
+    """Folders and patterns are searched again at each look, so a run that starts later joins."""
+
+    def __init__(self, paths: Sequence[str], stale: float | None) -> None:
+        if "-" in paths:
+            raise ValueError("standard input can't be followed; name the log's file")
+        self._given, self._stale = paths, stale
+        self._followers: dict[str, Follower] = {}
+        self._searched: dict[str, tuple[list[str], list[str]]] = {}  # A folder's files, and its logs.
+
+    def look(self) -> dict[str, View]:
+        paths = list(dict.fromkeys(path for given in self._given for path in self._paths(given)))
+        self._followers = {path: self._followers.get(path) or Follower(path) for path in paths}
+        names = distinct(_find.names_of(paths))
+        return {
+            name: self._followers[path].look(self._stale) for name, path in zip(names, paths, strict=True)
+        }
+
+    def _paths(self, given: str) -> list[str]:
+        try:
+            paths = _find.expanded([given])
+        except FileNotFoundError:
+            return [given]
+        return [log for path in paths for log in (self._logs_in(path) if _find.is_folder(path) else [path])]
+
+    def _logs_in(self, folder: str) -> list[str]:
+        """It is read again only if its files have changed, or one that held no log has doubled in size."""
+        known, logs = self._searched.get(folder, ([], []))
+        files = [
+            path if path in logs else f"{path} {_size(path).bit_length()}"
+            for path in _find.candidates(folder)
+        ]
+        if files != known:
+            logs = [each.contents.files[0].name for each in search(folder) if isinstance(each, Loaded)]
+            self._searched[folder] = files, logs
+        return logs or [folder]
+
+
+def _size(path: str) -> int:
+    try:
+        return os.path.getsize(path)
+    except OSError:
+        return 0

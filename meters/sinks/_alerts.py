@@ -1,0 +1,36 @@
+"""The health rules, applied as records arrive."""
+
+from collections.abc import Callable
+from typing import Any
+
+from meters._display import shown
+from meters._errors import warn
+from meters._health.finding import Finding
+from meters._health.monitor import Monitor
+from meters.schemas import Record
+
+
+class Alerts:
+    """Calls `on(finding)` once for each finding: a divergence, a spike, a slowdown and so on.
+
+    The default is a `MetersWarning`. To stop training, raise in `on`. Give the train and the val meter the
+    same instance, since `overfit` needs both.
+    """
+
+    def __init__(self, on: Callable[[Finding], object] | None = None) -> None:
+        if on is not None and not callable(on):
+            raise TypeError(f"on must be a function that takes a finding, not {on!r}")
+        self._on, self._monitor = on, Monitor()
+        self._untold: list[Finding] = []  # Left over if `on` raised for an earlier one.
+
+    def __call__(self, record: Record) -> None:
+        self._untold += self._monitor.add(record.to_dict())
+        while self._untold:
+            finding = self._untold.pop(0)
+            if self._on is None:
+                warn(shown(finding.message))
+            else:
+                self._on(finding)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._on,)
