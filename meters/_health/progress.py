@@ -86,4 +86,13 @@ class Progress:
             return "finished"
         if age is not None and age != math.inf and age < (self.usual_stale() if stale is None else stale):
             return "running"
+        if self._is_at_last_log_point():
+            return "finished"
         return "ended" if done is None and self.eta is None else "stopped"
+
+    def _is_at_last_log_point(self) -> bool:
+        """Where only the ETA tells the length: less is left than one record is from the next."""
+        _, epoch, _, max_epoch, epoch_iters = self.place
+        if self.eta is None or not self._gaps or (max_epoch and (epoch != max_epoch or epoch_iters)):
+            return False
+        return self.eta < middle(self._gaps)

@@ -35,11 +35,11 @@ class Bytes:
         self.packer: str | None = None
         self.modified: float | None = None  # Unknown for a pipe.
         self._path, self._on_read = None if path == "-" else os.path.expanduser(path), on_read
-        self._offset, self._head, self._tail = 0, b"", b""
+        self.offset, self._head, self._tail = 0, b"", b""
 
     def blocks(self) -> Iterator[bytes]:
         """What has been added since the last call."""
-        if self._offset and (self.packer or self.modified is None):
+        if self.offset and (self.packer or self.modified is None):
             return
         with ExitStack() as stack:
             raw = (
@@ -47,9 +47,9 @@ class Bytes:
             )
             if self._path is not None and stat.S_ISREG((status := os.fstat(raw.fileno())).st_mode):
                 self.modified = status.st_mtime
-                raw.seek(self._offset)
+                raw.seek(self.offset)
             stream: Any = _Peeked(raw, self._note)
-            for name, magic, unpack in () if self._offset else _PACKERS:
+            for name, magic, unpack in () if self.offset else _PACKERS:
                 if re.match(magic, stream.start):
                     self.packer, stream = name, stack.enter_context(unpack(stream))
                     break
@@ -61,11 +61,14 @@ class Bytes:
             return False
         with open(self._path, "rb") as file:
             head = file.read(len(self._head))
-            file.seek(self._offset - len(self._tail))
+            file.seek(self.offset - len(self._tail))
             if head != self._head or file.read(len(self._tail)) != self._tail:
                 return True
-            is_whole = or_grew or self.packer is not None
-            return is_whole and os.fstat(file.fileno()).st_mtime != self.modified
+            status = os.fstat(file.fileno())
+            has_changed = status.st_mtime != self.modified or (
+                status.st_size != self.offset and not self.packer
+            )
+            return has_changed and (or_grew or self.packer is not None)
 
     def _in_blocks(self, stream: Any) -> Iterator[bytes]:
         block, total = bytearray(), 0
@@ -73,7 +76,7 @@ class Bytes:
             while piece := stream.read1(CHUNK):
                 block += piece
                 total += len(piece)
-                if total > FREE_BYTES + MOST_INFLATION * self._offset:
+                if total > FREE_BYTES + MOST_INFLATION * self.offset:
                     self.damage = (
                         f"the {self.packer} data inflates past the limit of {FREE_BYTES // 2**20} MiB plus "
                         f"{MOST_INFLATION} times its size; unpack it first"
@@ -92,7 +95,7 @@ class Bytes:
             yield bytes(block)
 
     def _note(self, data: bytes) -> None:
-        self._offset += len(data)
+        self.offset += len(data)
         self._head += data[: _MARK - len(self._head)]
         self._tail = (self._tail + data[-_MARK:])[-_MARK:]
         if self._on_read:

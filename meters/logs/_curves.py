@@ -162,12 +162,12 @@ def usual_range(curves: Sequence[Floats]) -> tuple[float, float]:
         ordered = np.sort(values)
         few = max(len(values) // 100, int(len(values) >= 5))
         low, high = ordered[few], ordered[-1 - few]
-        reach = 3 * (high - low or abs(high))
+        reach = max(4 * (high - low), 2 * abs(high), 2 * abs(low))
         inside = ordered[(ordered >= low - reach) & (ordered <= high + reach)]
         ends.append((float(inside[0]), float(inside[-1])))
     if len(ends) >= 3:  # And for a run that has blown up.
         low, high = np.median(ends, 0)
-        ends = [each for each in ends if each[1] <= high + 10 * (high - low or abs(high))]
+        ends = [each for each in ends if each[1] <= high + 10 * max(high - low, abs(high))]
     return min((low for low, _ in ends), default=0.0), max((high for _, high in ends), default=1.0)
 
 

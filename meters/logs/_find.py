@@ -73,6 +73,11 @@ def candidates(folder: str, seen: set[str] | None = None) -> Iterator[str]:
             yield entry.path
 
 
+def run_folder(path: str) -> str:
+    folder = os.path.abspath(path if is_folder(path) else os.path.dirname(path))
+    return os.path.dirname(folder) if _CHECKPOINT.fullmatch(os.path.basename(folder)) else folder
+
+
 def natural(name: str) -> list[tuple[str, float]]:
     """A key that sorts `run2` before `run10`, and `lr0.03` before `lr0.1`."""
     parts = re.split(r"([0-9]{1,15}(?:\.[0-9]{1,15})?(?:e-[0-9]{1,2})?)", name)

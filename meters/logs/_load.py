@@ -137,8 +137,6 @@ def _ends(contents: Contents) -> list[tuple[str, str]]:
 def _may_be_one_run(first: Loaded, second: Loaded) -> bool:
     """Logs of two kinds, in one folder or one below the other."""
     a, b = (each.contents.files[0] for each in (first, second))
-    folders = [
-        os.path.abspath(x.name if _find.is_folder(x.name) else os.path.dirname(x.name)) for x in (a, b)
-    ]
+    folders = [_find.run_folder(x.name) for x in (a, b)]
     kinds = {(x.format, os.path.splitext(x.name)[1], _find.is_folder(x.name)) for x in (a, b)}
     return len(kinds) == 2 and os.path.commonpath(folders) in folders

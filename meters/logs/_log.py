@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 Path = str | os.PathLike[str]
 Axis = Literal["epoch", "step", "elapsed"]
 
+_MOST_COLOURS = 40  # With more runs than this, those of one file share a colour.
+
 
 def read_log(path: Path | Iterable[Path]) -> "Log":
     """Read a training log, ours or another tool's: a file, or a folder that holds one run.
@@ -104,9 +106,12 @@ class Log:
 
         `smooth` is the number of train records under each point of the smoothed curve; 0 is none.
         """
-        files = self._contents.by_file() or [self._contents]
-        names = _find.names_of([file.files[0].name for file in files]) if len(files) > 1 else [""]
-        groups = {name: [file] for name, file in zip(distinct(names), files, strict=True)}
+        contents = self._contents
+        parts = contents.by_run() if len(contents.history.run_starts) <= _MOST_COLOURS else contents.by_file()
+        parts = parts or [contents]
+        paths = [part.files[0].name for part in parts]
+        names = _find.names_of(paths) if len(set(paths)) > 1 else ["run" * (len(parts) > 1)] * len(parts)
+        groups = {name: [part] for name, part in zip(distinct(names), parts, strict=True)}
         return plot(groups, keys, x=x, log_y=log_y, smooth=smooth)
 
     def __repr__(self) -> str:

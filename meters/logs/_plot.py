@@ -40,7 +40,8 @@ def plot(
     columns = min(len(keys), 3)
     rows = -(len(keys) // -columns)
     figure: Figure = _figure_class()(figsize=(5.2 * columns, 3.8 * rows), dpi=110, layout="constrained")
-    legend: dict[str, Any] = {}
+    names: dict[str, Any] = {}
+    signs: dict[str, Any] = {}
     for index, key in enumerate(keys, 1):
         axes = figure.add_subplot(rows, columns, index, sharex=figure.axes[0] if figure.axes else None)
         panel = _Panel(axes, key, unit, None if smooth is True else smooth, len(curves))
@@ -50,8 +51,8 @@ def plot(
             else:
                 panel.draw_run(shown(name), group[0], colour)
         panel.finish(log_y)
-        legend = panel.entries | legend
-    _add_legend(figure, legend)
+        names, signs = names | panel.names, signs | panel.signs
+    _add_legend(figure, names | signs)
     return figure
 
 
@@ -59,12 +60,9 @@ class _Panel:
     def __init__(self, axes: Any, key: str, unit: str, smooth: int | None, runs: int) -> None:
         self._axes, self._key, self._unit, self._smooth, self._runs = axes, key, unit, smooth, runs
         self._drawn: list[tuple[Floats, Floats, str]] = []
-        self._names: dict[str, Any] = {}
-        self._signs: dict[str, Any] = {}
-
-    @property
-    def entries(self) -> dict[str, Any]:
-        return self._names | self._signs
+        # The legend's entries: first what the colours stand for, and then the styles and marks.
+        self.names: dict[str, Any] = {}
+        self.signs: dict[str, Any] = {}
 
     def draw_run(self, name: str, run: Curves, colour: str) -> None:
         axes, key, unit, prefix = self._axes, self._key, self._unit, f"{name}: " if name else ""
@@ -106,7 +104,7 @@ class _Panel:
             heights = np.tile([0, 1, np.nan], len(restarts))
             self._mark("restart", restarts.repeat(3), heights, ":", "0.4", linewidth=1, **at_the_top)
         if not is_alone:
-            self._names[name] = _handle(color=colour, linewidth=3)
+            self.names[name] = _handle(color=colour, linewidth=3)
 
     def draw_group(self, name: str, runs: Sequence[Curves], colour: str) -> None:
         sets: dict[str, list[Curve]] = {}
@@ -126,8 +124,8 @@ class _Panel:
                     x, mean - deviation, mean + deviation, color=colour, alpha=0.15, linewidth=0
                 )
                 self._line(Curve(x, mean, np.zeros(len(x))), colour, label=f"{name}: {label}", **style)
-                self._signs.setdefault(label, _handle(color="0.3", **style))
-        self._names[name] = _handle(color=colour, linewidth=3)
+                self.signs.setdefault(label, _handle(color="0.3", **style))
+        self.names[name] = _handle(color=colour, linewidth=3)
 
     def finish(self, log_y: bool) -> None:
         axes = self._axes
@@ -169,17 +167,17 @@ class _Panel:
         [line] = self._axes.plot(*curve.broken(), color=colour, **style)
         self._drawn.append((curve.x, curve.y, colour))
         if self._runs == 1 and "label" in style:
-            self._names[style["label"]] = line
+            self.names[style["label"]] = line
 
     def _mark(self, label: str, x: Any, y: Any, shape: str, colour: str, **style: Any) -> None:
         [line] = self._axes.plot(x, y, shape, color=colour, label=label, zorder=5, **style)
         neutral = _handle(color="0.6", marker=line.get_marker(), linestyle=line.get_linestyle(), markersize=8)
-        self._signs.setdefault(label, line if self._runs == 1 else neutral)
+        self.signs.setdefault(label, line if self._runs == 1 else neutral)
 
     def _sign(self, label: str, **style: Any) -> None:
         """Among several runs, a colour stands for the run, and a style for the phase."""
         if self._runs > 1:
-            self._signs.setdefault(label, _handle(**style))
+            self.signs.setdefault(label, _handle(**style))
 
 
 def colours(count: int) -> list[str]:

@@ -23,6 +23,7 @@ from meters.schemas._records import MODEL_OF_TYPE
 
 _SAMPLE = 200  # The items by which a format is settled.
 _AT_ONCE = 2000
+_ENOUGH_TO_TELL = 2**16  # Bytes.
 
 Chunk = tuple[Sequence[Wire], Sequence[int]]  # Records, and the line of each.
 
@@ -85,7 +86,11 @@ class Reader:
 
     def must_start_again(self) -> bool:
         """Whether the file was replaced, or its later lines have changed what the earlier ones mean."""
-        is_whole = self._decoder is not None and self._decoder.is_whole
+        # A few first lines may not show what kind of file it is.
+        is_unsure = (
+            not self._has_given and self._folder is None and self._source.bytes.offset < _ENOUGH_TO_TELL
+        )
+        is_whole = is_unsure or (self._decoder is not None and self._decoder.is_whole)
         return self.has_changed_its_mind or any(each.was_replaced(or_grew=is_whole) for each in self._files())
 
     def explain_no_records(self) -> str:

@@ -11,6 +11,7 @@ from meters._display import Displayed, Grid, shown
 from meters._errors import require, warn
 from meters.logs import _find, _frames, _league
 from meters.logs._bytes import OnRead
+from meters.logs._formats import NAMES
 from meters.logs._league import Entry, Group, Rows
 from meters.logs._load import Loaded, about, search, try_one
 from meters.logs._log import Axis, Log, Path, checked_paths, distinct
@@ -147,4 +148,7 @@ def _read_each(given: list[str], on_read: OnRead | None) -> Iterator[Loaded | Pr
             yield Problem(0, "no file matches this pattern", pattern)
             continue
         for path in paths:
-            yield from search(path, on_read) if _find.is_folder(path) else [try_one(path, on_read)]
+            found = list(search(path, on_read)) if _find.is_folder(path) else [try_one(path, on_read)]
+            yield from found or [
+                Problem(0, f"this folder holds no log in a format that meters reads: {NAMES}", path)
+            ]

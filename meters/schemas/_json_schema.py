@@ -12,26 +12,25 @@ _DRAFT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 def json_schema(model: type[Record] | None = None) -> dict[str, Any]:
     """The JSON Schema (Draft 2020-12) of every record type, or of one record class."""
     if model is not None:
-        # Apart from `properties`: Ajv's strict mode refuses a key that is in both.
         return _DRAFT | _schema_of(model) | {"allOf": [_patterns()]}
     return _DRAFT | {
         "title": "Record",
         "description": "One line of a meters log.",
-        "type": "object",
-        "required": ["_type"],
-        "properties": {"_type": {"description": "The kind of record.", "enum": list(MODEL_OF_TYPE)}},
+        # Generators of types make a union of this. Each class has its own values of `_type`.
+        "oneOf": [{"$ref": f"#/$defs/{model.__name__}"} for model in MODELS],
         **_patterns(),
-        # With if/then a validator reports the faults under the record's own type; oneOf would list all.
-        "allOf": [
-            {"if": _is_one_of(_types_of(model)), "then": {"$ref": f"#/$defs/{model.__name__}"}}
-            for model in MODELS
-        ],
         "$defs": {model.__name__: _schema_of(model) for model in MODELS},
     }
 
 
 def _patterns() -> dict[str, Any]:
-    return {"patternProperties": {pattern.regex: pattern.json_schema() for pattern in PATTERNS}}
+    """Under a condition that always holds, which hides them from generators of types.
+
+    Those would take a pattern's type for that of every key. And Ajv's strict mode refuses a key that is both
+    in `properties` and in the `patternProperties` beside it.
+    """
+    patterns = {pattern.regex: pattern.json_schema() for pattern in PATTERNS}
+    return {"if": {"type": "object"}, "then": {"type": "object", "patternProperties": patterns}}
 
 
 def _types_of(model: type[Record]) -> list[str]:

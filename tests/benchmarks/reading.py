@@ -1,4 +1,4 @@
-"""1,000,000 of our own lines to a numeric table, each read in a fresh process."""
+"""Logs to numeric tables: our own lines, each read in a fresh process; events; a CSV; and many runs."""
 
 import json
 import resource
@@ -13,11 +13,12 @@ from time import perf_counter
 import numpy as np
 import pandas as pd
 
-from meters import TrainMeter, read_log
+from meters import TrainMeter, ValMeter, read_log, read_runs
 from meters._meter import timing
 from tests.benchmarks.rounds import alternate, duration, met, show
 
 EPOCHS, LINES_AN_EPOCH, ROUNDS = 200, 5000, 3
+DISTINCT_LINES = 200_000
 
 
 def write(path):
@@ -30,6 +31,16 @@ def write(path):
             now[0] += 0.25 + seconds / 10
             meter.update_stats(loss=loss, lr=error / 9, top1_err=error * 100, top5_err=error * 50, mb_size=64)
         meter.log_epoch_stats()
+
+
+def write_distinct(path):
+    """One long epoch of slow steps, so that every `iter` and every `eta` is a new string."""
+    random, now = np.random.default_rng(0), [0.0]
+    timing.clock = lambda: now[0]
+    meter = TrainMeter(max_epoch=1, log_period=1, sinks=path)
+    for loss, error in meter.track(random.random((DISTINCT_LINES, 2)).tolist()):
+        now[0] += 2
+        meter.update_stats(loss=loss, lr=error / 9, top1_err=error * 100, top5_err=error * 50, mb_size=64)
 
 
 def with_meters(path):
@@ -70,7 +81,7 @@ def measure(read, path):
     return seconds, peak * (1 if sys.platform == "darwin" else 1024), sums
 
 
-def main():
+def own_lines(work, write, target):
     sides = {"meters": with_meters, "json.loads and pandas": with_pandas, "polars.read_ndjson": with_polars}
     results = {name: [] for name in sides}
     with TemporaryDirectory() as folder, get_context("forkserver").Pool(1, maxtasksperchild=1) as pool:
@@ -82,7 +93,7 @@ def main():
     for name, [(_, _, sums), *_] in results.items():
         np.testing.assert_allclose(sums, results["meters"][0][2][: len(sums)], err_msg=name)
     seconds = {name: [each[0] for each in rounds] for name, rounds in results.items()}
-    show("time", seconds, {"json.loads and pandas": 3, "polars.read_ndjson": None})
+    show(work, seconds, {"json.loads and pandas": target, "polars.read_ndjson": None})
     peaks = {name: median(each[1] for each in rounds) for name, rounds in results.items()}
     print(f"  peak memory: {peaks['meters'] / 2**20:.0f} MiB")
     for name in list(sides)[1:]:
@@ -90,6 +101,71 @@ def main():
         verdict = f"  target 3: {met(ratio >= 3)}" if "pandas" in name else ""
         print(f"    {name:<24}{peaks[name] / 2**20:6.0f} MiB{ratio:8.2f}x{verdict}")
 
+
+def events(folder):
+    # Imported here, so that the fresh processes stay small.
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+    from torch.utils.tensorboard import SummaryWriter
+
+    with SummaryWriter(folder) as writer:
+        for step, values in enumerate(np.random.default_rng(0).random((10_000, 5)).tolist()):
+            for key, value in zip(("loss", "lr", "grad_norm", "acc", "dt"), values, strict=True):
+                writer.add_scalar(f"train/{key}", value, step)
+
+    def accumulated():
+        every = EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload()
+        return pd.DataFrame(
+            {tag[6:]: [each.value for each in every.Scalars(tag)] for tag in every.Tags()["scalars"]}
+        )
+
+    np.testing.assert_array_equal(with_meters(folder)["loss"], accumulated()["loss"])
+    seconds = alternate({"meters": lambda: with_meters(folder), "EventAccumulator": accumulated}, ROUNDS)
+    show("50,000 TensorBoard scalars", seconds, {"EventAccumulator": 1})
+
+
+def table(path):
+    frame = pd.DataFrame(
+        np.random.default_rng(0).random((50_000, 4)), columns=["loss", "lr", "grad_norm", "acc"]
+    )
+    frame.to_csv(path, index_label="step")
+    np.testing.assert_allclose(with_meters(path)["loss"], pd.read_csv(path)["loss"])
+    seconds = alternate(
+        {"meters": lambda: with_meters(path), "pandas.read_csv": lambda: pd.read_csv(path)}, ROUNDS
+    )
+    show("a CSV of 50,000 rows", seconds, {"pandas.read_csv": None})
+
+
+def many_runs(folder):
+    random = np.random.default_rng(0)
+    for run in range(500):
+        with TrainMeter(
+            max_epoch=10, log_period=1, sinks=folder / f"{run}/stats.jsonl", config={"seed": run}
+        ) as train:
+            val = ValMeter(train=train)
+            for epoch in range(10):
+                for loss in train.track((1 + random.random(98)).tolist(), epoch):
+                    train.update_stats(loss=loss, lr=0.1, mb_size=64)
+                train.log_epoch_stats()
+                val.update_stats(top1_err=100 * random.random())
+                val.log_epoch_stats()
+
+    def by_hand():
+        """Only the best of each run."""
+        frames = (pd.DataFrame(map(json.loads, path.read_text().splitlines())) for path in folder.glob("*/*"))
+        return [frame["top1_err"].min() for frame in frames]
+
+    assert sorted(read_runs(folder).table()["best"]) == sorted(by_hand())
+    seconds = alternate({"meters": lambda: read_runs(folder).table(), "json.loads and pandas": by_hand}, 2)
+    show("the table of 500 runs of 1,000 records", seconds, {"json.loads and pandas": None})
+
+
+def main():
+    own_lines("1,000,000 lines", write, 3)
+    own_lines("200,000 lines whose iter and eta all differ", write_distinct, 4)
+    with TemporaryDirectory() as folder:
+        events(Path(folder, "events"))
+        table(Path(folder, "metrics.csv"))
+        many_runs(Path(folder, "sweep"))
     commands = {"meters": ["-m", "meters", "--help"], "python -c pass": ["-c", "pass"]}
     seconds = alternate(
         {

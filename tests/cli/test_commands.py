@@ -87,15 +87,16 @@ def test_validate_streams(meters, tmp_path):
         ("empty", 1, "is empty"),
         ("text", 1, "no records"),
         ("binary", 2, "binary"),
-        (".", 2, "folder"),
+        ("folder", 2, "older holds no log"),
         ("no", 2, "No such"),
     ],
 )
 def test_exit_statuses(meters, tmp_path, command, path, status, cause):
+    (tmp_path / "folder").mkdir()
     result = meters(*command, path, empty="", text="hello\n", binary="\1\2\3" * 99)
     assert result[0] == status
     assert cause in result[2]
-    assert sorted(os.listdir(tmp_path)) == ["binary", "empty", "run.jsonl", "text"]
+    assert sorted(os.listdir(tmp_path)) == ["binary", "empty", "folder", "run.jsonl", "text"]
 
 
 def test_exports_hold_the_table(meters, tmp_path):

@@ -107,4 +107,5 @@ def test_parse_record_also_rejects(given, message):
 def test_schemas_are_valid_and_describe_every_field(model):
     schema = json_schema(model)
     Draft202012Validator.check_schema(schema)
-    assert all(field["description"] for field in schema["properties"].values())
+    classes = [schema] if model else schema["$defs"].values()
+    assert all(field["description"] for each in classes for field in each["properties"].values())

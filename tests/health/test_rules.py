@@ -1,0 +1,228 @@
+import json
+import math
+import mmap
+import os
+import pickle
+import time
+from datetime import timedelta
+
+import pytest
+import torch
+
+from meters import MetersWarning, TrainMeter, ValMeter, read_log
+from meters._health.monitor import Monitor
+from meters._runtime import machine
+from meters.sinks import Alerts
+from tests.health.simulation import FAULTS, simulate
+from tests.support import quiet, write_run
+
+
+def findings(wires):
+    """Those that an alert gave as the run went on, and those at its end."""
+    monitor = Monitor()
+    return [finding for wire in wires for finding in monitor.add(wire)], monitor.health(None).findings
+
+
+def check(tmp_path, wires, end="", **options):
+    (tmp_path / "log").write_text("".join(json.dumps(wire) + "\n" for wire in wires) + end)
+    return read_log(tmp_path / "log").check(**options)
+
+
+def steps(losses, **more):
+    return [{"_type": "train_iter", "step": 10 * n, "loss": loss} | more for n, loss in enumerate(losses, 1)]
+
+
+def test_at_most_2_healthy_runs_in_100_get_any_finding():
+    assert sum(any(findings(simulate(seed)[0])) for seed in range(10_000, 10_300)) <= 6
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_19_in_20_planted_faults_are_found_near_their_step(fault):
+    found = 0
+    for seed in range(10_000, 10_060):
+        wires, step, near = simulate(seed, fault)
+        found += any(
+            each.kind == FAULTS[fault] and abs(each.step - step) <= near for each in findings(wires)[1]
+        )
+    assert found >= 57
+
+
+def train(path, clock, fault, sinks=()):
+    """A real network on a fake clock. The fault begins at step 300 of 600."""
+    torch.manual_seed(0)
+    model, truth, kept = torch.nn.Linear(20, 5), torch.randn(20, 5), []
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    meter = TrainMeter(max_epoch=1, sinks=[path, *sinks])
+
+    class Loader(list):
+        def __iter__(self):
+            for step in range(1, 601):
+                clock.sleep(0.41 if fault == "slow" and step > 300 else 0.01)
+                yield step, torch.randn(64, 20)
+
+    for step, x in meter.track(Loader(range(600))):
+        labels = (x @ truth + torch.randn(64, 5)).argmax(1)
+        if step == 300 and fault in ("nan", "rise"):
+            optimizer.param_groups[0]["lr"] = math.inf if fault == "nan" else 100
+        if step > 300 and fault == "leak":
+            kept.append(mmap.mmap(-1, 2**21))  # Fresh pages, whatever the allocator has spare.
+            kept[-1].write(bytes(2**21))
+            machine._reading = (-math.inf, machine._reading[1])  # It is read once a second.
+        loss = torch.nn.functional.cross_entropy(
+            model(-9 * x if (step, fault) == (300, "spike") else x), labels
+        )
+        optimizer.zero_grad()
+        (loss.clamp(max=10) if fault == "spike" else loss).backward()
+        optimizer.step()
+        clock.sleep(0.3)
+        meter.update_stats(loss=loss, lr=optimizer)
+    meter.log_epoch_stats()
+    return read_log(path).check()
+
+
+@quiet
+@pytest.mark.parametrize("fault", [None, "spike", "nan", "rise", "slow", "leak"])
+def test_a_fault_planted_in_real_training_is_found_and_alerted_once(tmp_path, clock, fault):
+    alerts = []
+    status, found = train(tmp_path / "log", clock, fault, [Alerts(alerts.append)])
+    expected = [] if fault is None else [FAULTS[fault], *["data_bound"] * (fault == "slow")]
+    assert sorted(each.kind for each in found) == sorted(each.kind for each in alerts) == sorted(expected)
+    assert all(270 <= each.step <= 340 for each in found)
+    assert status == ("diverged" if fault in ("nan", "rise") else "finished")
+    if fault == "slow":
+        assert found[0].message == (
+            "slowdown since step 310: 0.71 s an iteration, from 0.31; "
+            "the loader's wait grew from 0.01 to 0.41. Try benchmark_loader"
+        )
+
+
+def test_a_slowdown_names_its_section_and_one_that_passes_is_withdrawn(tmp_path):
+    times = [0.2] * 30 + [0.6] * 20
+    wires = [
+        wire | {"dt": 0.1 + dt, "dt_data": 0.01, "dt_backward": dt}
+        for wire, dt in zip(steps([1.0] * 70), times + [0.2] * 20, strict=True)
+    ]
+    assert "the section backward grew from 0.2 to 0.6" in check(tmp_path, wires[:50]).findings[0].message
+    assert check(tmp_path, wires).findings == []
+
+
+def test_a_leak_says_when_memory_runs_out(tmp_path):
+    wires = [
+        wire | {"RAM": f"{10 + n / 10:.2f}/30.00G", "timestamp": 60.0 * n}
+        for n, wire in enumerate(steps([1.0] * 101))
+    ]
+    assert "the 30 GiB run out in 1:40:00, near step 2,010" in check(tmp_path, wires).findings[0].message
+
+
+@pytest.mark.parametrize(("train_slope", "expected"), [(-0.05, [("overfit", 5)]), (0.05, [])])
+def test_overfit_needs_a_falling_train_loss(tmp_path, train_slope, expected):
+    wires = []
+    for epoch in range(1, 16):
+        wires.append({"_type": "train_epoch", "epoch": str(epoch), "loss": 1 + train_slope * epoch})
+        wires.append({"_type": "val_epoch", "epoch": str(epoch), "loss": 1 + abs(epoch - 5) / 10})
+    assert [(each.kind, each.epoch) for each in check(tmp_path, wires).findings] == expected
+
+
+def test_a_resume_from_before_a_divergence_clears_it(tmp_path):
+    wires = steps([1.0] * 20 + [math.nan] * 5)
+    assert check(tmp_path, wires).status == "diverged"
+    assert check(tmp_path, wires + steps([1.0] * 30)[15:]) == ("running", [])
+
+
+TRACEBACK = 'Traceback (most recent call last):\n  File "t.py", line 1\n    raise ValueError\nRuntimeError: CUDA out of memory\n'
+
+
+@pytest.mark.parametrize(
+    ("end", "quote"),
+    [
+        (
+            TRACEBACK + TRACEBACK.replace("RuntimeError", "ChildFailedError"),
+            "RuntimeError: CUDA out of memory",
+        ),
+        (
+            "".join(f"[rank3]: {line}" for line in TRACEBACK.splitlines(True)),
+            "RuntimeError: CUDA out of memory",
+        ),
+        (
+            "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 10:00 DUE TO TIME LIMIT ***\n",
+            "DUE TO TIME LIMIT",
+        ),
+        ("run.sh: line 3:  4242 Killed      python train.py\n", "Killed"),
+        ("Exception ignored in: <function __del__>\n" + TRACEBACK, None),
+        (TRACEBACK + json.dumps(steps([1.0] * 9)[-1]), None),
+    ],
+)
+def test_a_text_log_that_ends_in_a_crash_quotes_it(tmp_path, end, quote):
+    status, found = check(tmp_path, steps([1.0] * 5), end)
+    assert (status, [quote in each.message for each in found]) == (
+        ("crashed", [True]) if quote else ("running", [])
+    )
+
+
+def test_a_run_that_died_is_crashed_and_shows_no_eta(tmp_path):
+    def run():
+        with TrainMeter(max_steps=1000, sinks=tmp_path / "log", config={}) as meter:
+            for _ in meter.track(range(20)):
+                meter.update_stats(loss=1.0)
+            raise RuntimeError("no luck")
+
+    with pytest.raises(RuntimeError):
+        run()
+    summary = read_log(tmp_path / "log").summary()
+    assert list(summary.items())[0] == ("status", "crashed")
+    assert summary["findings"][0]["message"] == "crashed at step 20: RuntimeError: no luck"
+    assert "eta" not in str(summary).replace(str(tmp_path), "")
+
+
+def test_the_status_of_a_silent_run(tmp_path):
+    def status(age, **more):
+        wires = [
+            wire | {"timestamp": time.time() - age - 100 * (5 - n)}
+            for n, wire in enumerate(steps([1.0] * 5, **more), 1)
+        ]
+        return [check(tmp_path, wires, stale=stale).status for stale in (None, timedelta(minutes=1))]
+
+    assert status(1000, epoch="2/9") == ["running", "stopped"]
+    assert status(3000, epoch="2/9") == ["stopped"] * 2
+    assert status(3000) == ["ended"] * 2
+    assert status(0, epoch="9/9", iter="5/5") == ["finished"] * 2
+    check(tmp_path, steps([1.0]))
+    os.utime(tmp_path / "log", (0, 0))
+    assert read_log(tmp_path / "log").check().status == "ended"
+    with pytest.raises(TypeError, match="seconds or a timedelta"):
+        read_log(write_run(tmp_path / "ours")).check("10m")
+
+
+def test_alerts_warn_by_default_and_may_stop_training():
+    def run(sink):
+        meter = TrainMeter(sinks=sink)
+        for step in meter.track(range(400)):
+            meter.update_stats(loss=100.0 if step == 200 else 1.0)
+        ValMeter(sinks=sink).close()
+
+    def stop(finding):
+        raise SystemExit(finding.kind)
+
+    with pytest.warns(MetersWarning, match="spike at step 210: loss reached 100, from 1"):
+        run(pickle.loads(pickle.dumps(Alerts())))
+    with pytest.raises(SystemExit, match="spike"):
+        run(Alerts(stop))
+
+
+def test_the_rules_hold_no_more_after_ten_times_the_records():
+    monitor, sizes = Monitor(), []
+    for step in range(1, 20_001):
+        loss = 100.0 if step % 400 == 0 else 1.0
+        monitor.add(
+            {
+                "_type": "train_iter",
+                "step": step,
+                "loss": loss,
+                "dt": 0.1,
+                "dt_data": 0.01,
+                "ram_process": 1.0,
+            }
+        )
+        monitor.add({"_type": "val_epoch", "step": step, "loss": 1.0, "name": str(step)})
+        sizes += [len(pickle.dumps(monitor))] if step in (2000, 20_000) else []
+    assert sizes[1] < 1.2 * sizes[0]

@@ -1,0 +1,95 @@
+import json
+import math
+
+import pytest
+from torch.utils.tensorboard import SummaryWriter
+
+from meters._cli import main, watch
+from meters.logs import _bytes
+from meters.logs._read import Reader
+from meters.logs._watch import Follower, Watch
+from tests.logs.test_formats import FILES
+from tests.support import write_run
+
+
+def line(step, loss=1.0):
+    return json.dumps({"_type": "train_iter", "_v": 1, "step": step, "loss": loss, "dt": 0.5}) + "\n"
+
+
+def append(path, text):
+    with open(path, "ab") as file:
+        file.write(text.encode())
+
+
+def test_it_waits_reads_only_what_is_new_and_survives_a_torn_line(tmp_path, monkeypatch):
+    sizes, note = [], _bytes.Bytes._note
+    monkeypatch.setattr(_bytes.Bytes, "_note", lambda self, data: sizes.append(len(data)) or note(self, data))
+    follower = Follower(str(path := tmp_path / "log"))
+    assert follower.look(None).status == "waiting"
+    append(path, line(1) + line(2) + line(3)[:30])
+    view = follower.look(None)
+    assert (view.status, view.place.step, view.note, view.pace) == ("running", 2, "", 0.5)
+    append(path, line(3)[30:])
+    assert follower.look(None).losses == [1, 1, 1]
+    assert sum(sizes) == path.stat().st_size
+
+
+@pytest.mark.parametrize("steps", [1, 9])
+def test_a_replaced_file_is_read_again(tmp_path, steps):
+    (path := tmp_path / "log").write_text("".join(map(line, range(1, 6))))
+    follower = Follower(str(path))
+    follower.look(None)
+    path.write_text("".join(line(step, 2.0) for step in range(1, steps + 1)))
+    assert follower.look(None).losses == [2] * steps
+    path.unlink()
+    assert follower.look(None).status == "waiting"
+
+
+@pytest.mark.parametrize("name", [name for name in FILES if name not in ("a late epoch 0", "mmcv by steps")])
+def test_a_file_followed_as_it_grows_ends_as_one_read_at_once(tmp_path, name):
+    text, follower = FILES[name][0] + "\n", Follower(str(path := tmp_path / "log"))
+    for start in range(0, len(text), 7):
+        append(path, text[start : start + 7])
+        view = follower.look(None)
+    whole = Follower(str(path)).look(None)
+    assert whole.status != "waiting"
+    assert (view.status, view.place, str(view.losses)) == (whole.status, whole.place, str(whole.losses))
+
+
+def test_events_are_followed(tmp_path):
+    with SummaryWriter(tmp_path) as writer:
+        reader = Reader(str(tmp_path))
+        for step in (1, 2):
+            writer.add_scalar("loss", 0.5, step)
+            writer.flush()
+            assert [wire["step"] for wires, _ in reader.read(final=False) for wire in wires] == [step]
+
+
+def test_a_run_that_starts_later_joins_a_watched_folder(tmp_path):
+    write_run(tmp_path / "a/stats.jsonl")
+    watched = Watch([str(tmp_path)], None)
+    assert [view.status for view in watched.look().values()] == ["finished"]
+    write_run(tmp_path / "b/stats.jsonl", [0])
+    assert {name: view.status for name, view in watched.look().items()} == {"a": "finished", "b": "running"}
+
+
+def test_off_a_terminal_it_prints_a_line_for_each_change(tmp_path, capsys, monkeypatch):
+    changes = [line(10), "", line(20) + "RuntimeError\nKilled\n"]
+
+    def sleep(seconds):
+        if not changes:
+            raise KeyboardInterrupt
+        append(tmp_path / "a.log", changes.pop(0))
+
+    monkeypatch.setattr(watch.time, "sleep", sleep)
+    assert main(["watch", str(tmp_path / "a.log")]) == 0
+    assert [each.partition(", age")[0] for each in capsys.readouterr().out.splitlines()] == [
+        "a.log: waiting, the file doesn't exist yet",
+        "a.log: running, step 10, loss 1",
+        "a.log: crashed, step 20, loss 1, 500 ms/it",
+        "a.log: crashed at step 20: Killed",
+    ]
+
+
+def test_the_small_curve():
+    assert watch.curve([8, 8, 1, 1, math.nan, math.nan], 3) == "█▁!"

@@ -1,0 +1,140 @@
+"""What the installed writers really write."""
+
+import lightning
+import pytest
+import torch
+import transformers
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from lightning.pytorch.callbacks import LearningRateMonitor
+from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
+from torch.utils.tensorboard import SummaryWriter
+
+from meters import MetersWarning, TrainMeter, ValMeter, read_log, read_runs
+from meters.sinks import TensorBoard
+from tests.support import quiet
+
+
+class Module(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(()))
+
+    def training_step(self, batch, index):
+        self.log("train_loss", 100.0 - self.global_step, on_step=True, on_epoch=True)
+        return self.weight * 0
+
+    def validation_step(self, batch, index):
+        self.log("val_acc", [0.25, 0.75, 0.5][self.current_epoch])
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.5)
+
+
+def test_lightnings_two_logs_are_one_run(tmp_path):
+    loader = torch.utils.data.DataLoader(torch.zeros(4))
+    lightning.Trainer(
+        logger=[CSVLogger(tmp_path, version=0), TensorBoardLogger(tmp_path, version=0)],
+        callbacks=[LearningRateMonitor("step")],
+        max_epochs=3,
+        log_every_n_steps=2,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+    ).fit(Module(), loader, loader)
+    [events] = tmp_path.rglob("events*")
+    for path in (tmp_path, events, events.with_name("metrics.csv")):
+        log = read_log(path)
+        assert log.to_polars("train_iter").select("epoch", "step", "loss", "lr").rows() == [
+            ((step + 3) // 4, step, 101 - step, 0.5) for step in range(2, 13, 2)
+        ]
+        assert log.to_polars("train_epoch")["loss"].to_list() == [98.5, 94.5, 90.5]
+        summary = log.summary()
+        assert (summary["format"], summary["restarts"], summary["best"][0]["epoch"]) == ("Lightning", 0, 2)
+    assert len(read_runs(tmp_path)) == 1
+
+
+def test_transformers_state_stdout_and_events_agree(tmp_path, capsys):
+    config = transformers.BertConfig(
+        vocab_size=9, hidden_size=4, num_hidden_layers=1, num_attention_heads=1, intermediate_size=4
+    )
+    data = [{"input_ids": [1, 2, index], "labels": index % 2} for index in range(8)]
+    arguments = transformers.TrainingArguments(
+        tmp_path / "out",
+        per_device_train_batch_size=2,
+        num_train_epochs=2,
+        logging_steps=1,
+        eval_strategy="epoch",
+        save_strategy="epoch",
+        report_to="tensorboard",
+        use_cpu=True,
+    )
+    model = transformers.BertForSequenceClassification(config)
+    trainer = transformers.Trainer(
+        model, arguments, train_dataset=data, eval_dataset={"a": data, "b_c": data[:4]}
+    )
+    trainer.train()
+    (tmp_path / "stdout").write_text(capsys.readouterr().out)
+    history = trainer.state.log_history
+    for path in (tmp_path / "out", tmp_path / "stdout", *tmp_path.rglob("events*")):
+        log = read_log(path)
+        train, val = log.to_polars("train_iter"), log.to_polars("val_epoch")
+        assert train["loss"].to_list() == pytest.approx(
+            [row["loss"] for row in history if "loss" in row], rel=1e-3
+        )
+        assert train["epoch"].to_list() == [1] * 4 + [2] * 4
+        assert val.select("name", "epoch").rows() == [("a", 1), ("b_c", 1), ("a", 2), ("b_c", 2)]
+        assert (log.summary()["format"], log.check().status) == ("Transformers", "finished")
+
+
+@pytest.fixture
+def events(tmp_path):
+    with SummaryWriter(tmp_path / "run") as writer:
+        for step in range(1, 21):
+            writer.add_scalar("Loss/train", 1 / step, step, new_style=step > 10)
+            if step % 10 == 0:
+                writer.add_scalar("Accuracy/val", step / 40, step // 10 - 1)
+                writer.add_histogram("weights", torch.ones(3), step)
+                writer.add_text("note", "7", step)
+    [path] = (tmp_path / "run").iterdir()
+    return path
+
+
+def test_scalars_are_read_and_the_rest_is_skipped(events):
+    log = read_log(events.parent)
+    assert log.to_polars("train_iter")["loss"].to_list() == pytest.approx([1 / step for step in range(1, 21)])
+    assert log.to_polars("val_epoch").select("step", "Accuracy").rows() == [(10, 0.25), (20, 0.5)]
+    assert (log.counts, log.summary()["restarts"]) == ({"train_iter": 20, "val_epoch": 2}, 0)
+
+
+def test_our_own_sinks_events_read_back(tmp_path):
+    train = TrainMeter(log_period=2, sinks=[tmp_path / "log", sink := TensorBoard(tmp_path / "events")])
+    val = ValMeter(train=train, name="clean")
+    for epoch in range(2):
+        for meter in (train, val):
+            for index in meter.track(range(4), epoch):
+                meter.update_stats(loss=float(index - epoch), mb_size=2)
+            meter.log_epoch_stats()
+    sink.close()
+    ours, events = (read_log(tmp_path / name).to_polars() for name in ("log", "events"))
+    columns = ["_type", "name", "epoch", "step", "loss"]
+    assert events.select(columns).rows() == ours.select(columns).rows()
+
+
+def test_a_torn_or_damaged_event_is_a_problem_and_the_rest_is_read(events, read):
+    data = events.read_bytes()
+    with pytest.warns(MetersWarning, match="cut off"):
+        assert read(data[:-5]).counts == {"train_iter": 20, "val_epoch": 2}
+    with pytest.warns(MetersWarning, match="checksum"):
+        assert read(data.replace(b"Loss/train", b"Loss/trail", 1)).counts["train_iter"] == 19
+
+
+@quiet
+@settings(max_examples=100)
+@given(st.floats(0.05, 1), st.integers(0, 9), st.binary(max_size=4))
+def test_a_damaged_event_file_gives_no_wrong_number(events, read, place, length, piece):
+    data = bytearray(whole := events.read_bytes())
+    data[int(place * len(data)) : int(place * len(data)) + length] = piece
+    log = read(bytes(data))
+    assert log.problems or whole.startswith(data)
+    for record in log.records("train_iter") if log.counts else ():
+        assert record.loss == pytest.approx(1 / record.step)
