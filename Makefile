@@ -11,6 +11,8 @@ demo: $(DEMO_READY)
 	$(BIN)/meters validate runs/demo/stats.jsonl
 	$(BIN)/meters summary runs/demo/stats.jsonl
 	$(BIN)/meters plot runs/demo/stats.jsonl -o runs/demo/plot.png
+	$(BIN)/meters report runs/demo/stats.jsonl -o runs/demo/report.html
+	$(BIN)/meters check runs/demo/stats.jsonl
 
 test: $(READY)
 	$(BIN)/ruff check .

@@ -37,8 +37,9 @@ def main(log: Path) -> None:
     optimizer = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=EPOCHS * len(train_loader))
 
-    train = TrainMeter(max_epoch=EPOCHS, sinks=[log, Console()])
-    val = ValMeter(max_epoch=EPOCHS, sinks=[log, Console()])
+    config = {"epochs": EPOCHS, "batch_size": 32, "max_lr": 0.01}
+    train = TrainMeter(max_epoch=EPOCHS, sinks=[log, Console()], config=config)
+    val = ValMeter(train=train)
 
     for epoch in range(EPOCHS):
         model.train()
@@ -60,6 +61,7 @@ def main(log: Path) -> None:
                 val.update_stats(loss=nn.functional.cross_entropy(logits, y), preds=logits, labels=y)
         if val.log_epoch_stats(epoch).is_best:
             torch.save(model.state_dict(), log.with_name("best.pt"))
+    train.close()
 
 
 if __name__ == "__main__":

@@ -68,8 +68,7 @@ class Sign(NamedTuple):
 
 
 def number(value: Any) -> float | None:
-    is_usable = type(value) in (float, int) and -1e300 < value < 1e300
-    return value if is_usable else None
+    return value if (type(value) is float or type(value) is int) and -1e300 < value < 1e300 else None
 
 
 def middle(values: Iterable[float]) -> float:

@@ -1,7 +1,7 @@
 """`diverged` and `spike`. Far is measured against the run's own noise, so no scale of loss is assumed."""
 
 from collections import deque
-from itertools import pairwise
+from operator import sub
 
 from meters._health.finding import Place, Sign, figure, middle
 
@@ -30,8 +30,9 @@ class Spikes:
         """Returns a spike once it has come back."""
         recent, found = self._recent, None
         if self.open is None and len(recent) >= 3:
-            level = sorted(recent)[len(recent) // 2]
-            scale = level if min(recent) > 0 else max(abs(level), max(recent) - min(recent))
+            ordered = sorted(recent)
+            level = ordered[len(ordered) // 2]
+            scale = level if ordered[0] > 0 else max(abs(level), ordered[-1] - ordered[0])
             excess = (peak - level) / scale if scale else 0.0
             if excess > _SPIKE and self._is_far(excess, peak - level):
                 self._peak, self._level, self.length = peak, level, 0
@@ -87,7 +88,7 @@ class Rise:
         self._count += 1
         if len(self._older) < 5 or (self._since is None and value <= self._limit):
             return None
-        level, halfway = middle(x for x, _ in recent), (self._base + self._limit) / 2
+        level, halfway = middle([x for x, _ in recent]), (self._base + self._limit) / 2
         if self._since is None:
             if level > self._limit:
                 self._since, self._held = next(at for x, at in recent if x > halfway), 0
@@ -110,7 +111,7 @@ class Rise:
         if self._count <= 15:
             self._first = self._highest = self._lowest = max(base, middle(older[:3]))
         self._highest, self._lowest = max(self._highest, base), min(self._lowest, base)
-        noise = middle(abs(b - a) for a, b in pairwise(older))
+        noise = middle(map(abs, map(sub, older[1:], older)))
         fall = self._first - base
         # A loss that isn't on its way down, such as a GAN's, may swing as far as it has.
         has_fallen = fall > 3 * noise and base - self._lowest < fall / 4

@@ -14,10 +14,11 @@ from meters._health.speed import Speed
 from meters.schemas._base import Wire
 
 _MOST_SPIKES, _MOST_SETS = 20, 32
-_KEYS = frozenset(
-    {"_type", "_v", "step", "epoch", "iter", "epochs_done", "rank", "name", "timestamp", "elapsed", "eta"}
-    | {"nonfinite", "error", "dt", "time_diff", "ram_process", "gpu_mem", "RAM"}
+_STATUS_KEYS = frozenset(
+    {"_type", "step", "epoch", "iter", "epochs_done", "rank", "timestamp", "elapsed", "eta", "dt"}
+    | {"nonfinite", "grad_norm", "error"}
 )
+_OTHER_KEYS = frozenset({"_v", "name", "time_diff", "ram_process", "gpu_mem", "RAM"})
 
 
 class Health(NamedTuple):
@@ -30,11 +31,6 @@ class Health(NamedTuple):
         return "\n".join([self.status, *(f"  {shown(finding.message)}" for finding in self.findings)])
 
 
-def is_read(key: str) -> bool:
-    """Whether a rule looks at this key."""
-    return key in _KEYS or key.startswith("dt_") or "loss" in key.lower()
-
-
 class Monitor:
     loss: Loss | None
 
@@ -45,6 +41,12 @@ class Monitor:
         self._rank: object = None
         self._has_iterations = False  # With a loss. Until then, epoch records serve.
         self._restart()
+
+    def reads(self, key: str) -> bool:
+        """Whether a rule looks at this key."""
+        if key in _STATUS_KEYS or "loss" in key.lower():
+            return True
+        return not self._status_only and (key in _OTHER_KEYS or key.startswith("dt_"))
 
     def add(self, wire: Wire) -> list[Finding]:
         """Returns what this record has shown for the first time."""
@@ -120,7 +122,9 @@ class Monitor:
         return signs + self._memory.add(place, wire, self.progress)
 
     def _add_loss(self, rule: Loss, wire: Wire, place: Place) -> list[Sign]:
-        if (value := number(wire[rule.key])) is not None:
+        value = number(wire[rule.key])
+        # Transformers leaves NaNs out of its mean, which makes it 0. The gradient norm still shows them.
+        if value is not None and (value or wire.get("grad_norm", 0) is not None or "nonfinite" in wire):
             self._train_losses.append(value)
             peak = number(wire.get("loss_max")) if rule.key == "loss" else None
             return rule.add(place, value, value if peak is None else max(peak, value))

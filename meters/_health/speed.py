@@ -41,7 +41,7 @@ class Speed:
             return []
         found = [self._add_time(_Timed(dt, place, wire))]
         if self.data_bound is None and (wait := number(wire.get("dt_data"))) is not None:
-            found.append(self._add_share(wait / dt, place))
+            found.append(self._add_share(wait / dt if wait < dt else 1.0, place))
         return [sign for sign in found if sign]
 
     def _add_time(self, timed: _Timed) -> Sign | None:
@@ -49,7 +49,9 @@ class Speed:
         if len(recent) == _RECENT and self.slowdown is None:
             self._older.append(recent[0])
             self._early += [recent[0]] if len(self._early) < 50 else []
-            if len(self._older) >= _FEWEST and (self._count % 10 == 0 or not self._usual):
+            if len(self._older) >= _FEWEST and (
+                self._count % min(len(self._older), 50) == 0 or not self._usual
+            ):
                 self._settle_limit()
         recent.append(timed)
         if not self._usual or (self.slowdown is None and timed.dt <= self._limit):
@@ -76,7 +78,7 @@ class Speed:
         if len(shares) < _RECENT or self._count % 5:
             return None
         # The mean, since a loader's workers deliver in bursts; without the two worst, which start epochs.
-        usual = sorted(min(x, 1.0) for x, _ in shares)[:-2]
+        usual = sorted([x for x, _ in shares])[:-2]
         if (mean := sum(usual) / len(usual)) > _DATA_SHARE:
             detail = f"{mean:.0%} of the time goes to the loader. Try more workers, and benchmark_loader"
             self.data_bound = Sign(

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from meters._health.finding import loss_key
 from meters.logs._store import Store
 from meters.logs._table import Column, Floats, Table
 
@@ -65,7 +66,12 @@ def _positions(store: Store) -> _Positions:
     rows = (rank == rank[train.files.searchsorted(train.files)]) | (rank < 0)
     columns = (train.order, train.files, train.numbers("step"), train.numbers("epoch"))
     iteration = np.where(train.is_epoch, _END, train.numbers("iter"))
-    others = iteration, train.numbers("epochs_done"), train.is_epoch, train.has("loss")
+    others = (
+        iteration,
+        train.numbers("epochs_done"),
+        train.is_epoch,
+        train.has(loss_key(train.keys) or "loss"),
+    )
     return _Positions(*(column[rows] for column in (*columns, *others)))
 
 
@@ -81,8 +87,11 @@ def _goes_back(train: _Positions) -> Column:
     back = np.where(
         np.isnan(now.epochs_done), back, (now.epochs_done < before.epochs_done) & np.isnan(now.step)
     )
-    # The same step twice is a resume, unless that is the log's habit, as with several writers.
-    twice = (now.step == before.step) & ~now.is_epoch & ~before.is_epoch & now.has_loss & before.has_loss
+    # The same step or epoch twice is a resume, unless that is the log's habit, as with several writers.
+    twice = np.where(
+        now.is_epoch, (now.epoch == before.epoch) & ~(now.step > before.step), now.step == before.step
+    )
+    twice &= (now.is_epoch == before.is_epoch) & now.has_loss & before.has_loss
     back |= (now.step < before.step) | (twice & (twice.sum() <= max(len(twice) / 3, len(twice) == 2)))
     result: Column = back & (now.file == before.file)
     return result
@@ -103,11 +112,13 @@ def _is_from_the_beginning(train: _Positions, restarts: Column) -> Column:
 
 
 def _with_opening_records(every: Table, last: Column, first: Column) -> Column:
-    """Where each attempt begins: at a `run_start` or a val pass at step 0, if one is just before it."""
-    opens = every.order[(every.kinds == "run_start") | (every.numbers("step") == 0)] if len(last) else last
-    result: Column = np.minimum(
-        np.append(opens, first.max(initial=0))[opens.searchsorted(last, "right")], first
-    )
+    """Where each attempt begins: at a `run_start`, or a val pass at its first step, just before it."""
+    if not len(first):
+        return first
+    step, rows = every.numbers("step"), every.order.searchsorted(first)
+    is_evaluated = (step[rows - 1] == step[rows]) & (step[rows] < step[every.order.searchsorted(last)])
+    opens = np.append(every.order[(every.kinds == "run_start") | (step == 0)], first.max())
+    result: Column = np.minimum(opens[opens.searchsorted(last, "right")], every.order[rows - is_evaluated])
     return result
 
 

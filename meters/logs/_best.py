@@ -15,7 +15,7 @@ from meters.schemas._patterns import is_percent
 _MAINS = ("min_top1_err", "max_top1_acc", "max_map", "max_f1")
 # For logs that don't say which key decides, in order of preference. A name may stand behind a prefix.
 _HEADLINES = [
-    (best, re.compile(rf"(?i)(.*[/_.])?(?:{names})"))
+    (best, re.compile(rf"(?i)(.*[/_.])?(?:{names})(?: ?\(%\))?"))
     for best, names in (
         ("min", "top_?1_err(?:or)?"),
         ("max", "top[-_]?1(?:_acc(?:uracy)?)?|acc@?1"),

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple
 
-from meters._health.monitor import Health, Monitor, is_read
+from meters._health.monitor import Health, Monitor
 from meters.logs._attempts import History, history
 from meters.logs._crashes import Crashes
 from meters.logs._store import Store
@@ -52,7 +52,7 @@ class Contents:
     def health(self, stale: float | None = None, *, status_only: bool = False) -> Health:
         """Of the last run."""
         monitor, every = Monitor(status_only=status_only), self.table()
-        wires = self.store.wires(list(self.store.counts), is_read)
+        wires = self.store.wires(list(self.store.counts), monitor.reads)
         for wire in compress(wires, self.history.in_last_run[every.order].tolist()):
             monitor.add(wire)
         file = self.files[every.files[-1] if len(every) else -1]

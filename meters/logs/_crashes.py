@@ -5,11 +5,14 @@ from collections import deque
 
 from meters.logs._scan import as_text
 
-_ANY = re.compile(rb"Traceback \(|slurmstepd|srun: error|Killed|killed|TERM_|Segmentation fault|Bus error")
+_ANY = re.compile(
+    rb"Traceback \(|slurmstepd|srun: error|[Kk]illed|TERM_|Segmentation fault|Bus error|, stopping train"
+)
 _KILL = re.compile(
     r"slurmstepd.{0,40}error: .{0,200}?(?:CANCELLED|oom.kill|[Ee]xceeded).*"
     r"|srun: error: .{0,200}?(?:Killed|Out Of Memory).*"
     r"|^(?:.{0,200}line [0-9]+: +[0-9]+ )?(?:Killed|Segmentation fault|Bus error)\b(?!\s\w).*"
+    r"|Loss is \S+, stopping training"  # As DETR and its descendants exit.
     r"|PBS: job killed.*|TERM_(?:RUNLIMIT|MEMLIMIT|OWNER|PREEMPT).*"
 )
 _EXCEPTION = re.compile(
@@ -42,6 +45,9 @@ class Crashes:
             self._in_traceback = not any(word in self._previous for word in _HARMLESS)
             if self._in_traceback and not (self._found and self._found[-1][1] == "a traceback"):
                 self._found.append((number, "a traceback"))
+        elif self._in_traceback and "in _run_finalizers" in text:  # A worker's clean-up.
+            self._in_traceback = False
+            self._found.pop()
         elif kill := _KILL.search(text):
             self._found.append((number, kill[0].strip()[:_LONGEST]))
         elif self._in_traceback and not text.startswith(" ") and (exception := _EXCEPTION.search(text)):

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from meters.logs._decoders.events import event_files, is_event_name, phase_of
+from meters.logs._decoders.events import event_files, is_event_name
 from meters.logs._source import is_binary
 
 _PACKED = re.compile(r"\.(?:gz|bz2|xz)$")
@@ -17,6 +17,7 @@ _OTHER_ENDING = re.compile(
 )
 _OTHER_NAME = re.compile(r"(?:tokenizer|vocab|merges|wandb-summary|wandb-metadata|\w+_results)\.(?:json|txt)")
 _CHECKPOINT = re.compile(r"checkpoint-([0-9]+)")
+_HPARAMS = re.compile(r"[0-9]{10}\.[0-9]+")  # Where torch's `add_hparams` writes.
 _STATE = "trainer_state.json"
 
 
@@ -51,8 +52,10 @@ def candidates(folder: str, seen: set[str] | None = None) -> Iterator[str]:
     seen.add(os.path.realpath(folder))
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: natural(entry.name))
-        is_phase = len(seen) > 1 and phase_of(os.path.basename(folder))  # Its events go with its parent's.
-        if any(event_files(folder)) and not is_phase:
+        # A folder such as `validation` has been seen as a part of the one above it.
+        events = {path for path, _ in event_files(folder)} - seen
+        seen |= events
+        if events and not _HPARAMS.fullmatch(os.path.basename(folder)):
             yield folder
     except OSError:
         yield folder

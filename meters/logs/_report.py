@@ -28,11 +28,10 @@ _PAGE = """<!DOCTYPE html>
 <style>
 body {{ font: 15px/1.45 system-ui, sans-serif; color: #222 }}
 body {{ max-width: 1280px; margin: 2em auto; padding: 0 1em }}
-section {{ overflow: auto; max-height: 80vh }}
+section {{ overflow-x: auto }}
 table {{ border-collapse: collapse; font-variant-numeric: tabular-nums }}
 th, td {{ padding: .25em 1em .25em 0; border-bottom: 1px solid #ddd; vertical-align: top }}
 td:first-child {{ white-space: nowrap }}
-th {{ position: sticky; top: 0; background: white }}
 p {{ color: #555 }}
 </style></head><body><h1>{title}</h1>
 {body}
@@ -108,10 +107,10 @@ def _curves(runs: Runs) -> str:
                 marker = {"color": colours[name], "symbol": "x", "size": 8}
                 traces.append(shared | points | {"name": _text(f"{name}: NaN or infinite"), "marker": marker})
         row, column = divmod(index - 1, columns)
-        figure.update_xaxes(title=unit, matches="x", row=row + 1, col=column + 1)
+        figure.update_xaxes(title=unit, matches="x" if index > 1 else None, row=row + 1, col=column + 1)
         figure.update_yaxes(
             title=_text(axis_label(key)),
-            range=[low - margin, high + margin],
+            range=None if key == "lr" else [low - margin, high + margin],
             exponentformat="e",
             row=row + 1,
             col=column + 1,
@@ -133,7 +132,11 @@ def _curves(runs: Runs) -> str:
     figure.update_layout(
         template="plotly_white", height=rows * _PANEL_HEIGHT + 40, margin={"t": 30, "l": 60, "r": 10}
     )
-    figure.update_layout(hoverlabel={"namelength": -1}, legend={"tracegroupgap": 0}, showlegend=True)
+    figure.update_layout(
+        hoverlabel={"namelength": -1, "bgcolor": "white", "font": {"color": "black"}},
+        legend={"tracegroupgap": 0},
+        showlegend=True,
+    )
     config = {
         "displaylogo": False,
         "modeBarButtonsToRemove": ["sendChartToCloud", "select2d", "lasso2d"],

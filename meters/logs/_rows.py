@@ -8,19 +8,20 @@ gives a `train_epoch` and a `val_epoch`, each with its `loss`, in epoch 1.
 import math
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from datetime import timedelta
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeGuard
 
-from meters.logs._literals import read_number
 from meters.schemas._base import Wire
 from meters.schemas._fields import LONGEST_ETA
 
 _OWNERS = {"train": "train", "training": "train", "test": "test"}
 _OWNERS |= dict.fromkeys(("val", "valid", "validation", "eval"), "val")
 _PREFIX = re.compile(rf"(?i)({'|'.join(_OWNERS)})[_/ ](.+)")
-_SUFFIX = re.compile(rf"(?i)(.+)/({'|'.join(_OWNERS)})")  # As in TensorBoard's `Loss/train`.
+# As in TensorBoard's `Loss/train`; and `loss_val`, but not `p_val`.
+_SUFFIX = re.compile(rf"(?i)(.+(?=/)|loss|acc|accuracy)[/_]({'|'.join(_OWNERS)})")
+_GROUP = re.compile(r"(?i)^(?:loss|losses|acc|accuracy)/")  # As in `Loss/val_loss`.
 _NAMES = {"learning_rate": "lr", "global_step": "step", "iteration": "step"}
 _NAMES |= {name: name for name in ("epoch", "step", "iter", "loss", "lr")}
 _OWNER_KEYS = ("phase", "split", "mode", "stage")
@@ -45,13 +46,14 @@ class Facts(NamedTuple):
     has_epoch_0: bool = False
     has_fractions: bool = False
     has_val: bool = False
+    step_resets: bool = False  # It counts within each epoch, and so is an `iter`.
 
 
 @lru_cache(maxsize=2**14)
 def split_key(key: str) -> tuple[str | None, str]:
     """Whose value it is, if the key says so, and its name without that."""
     owner, name = None, key
-    if match := _PREFIX.fullmatch(key):
+    if match := _PREFIX.fullmatch(_GROUP.sub("", key)):
         owner, name = _OWNERS[match[1].casefold()], match[2]
     elif match := _SUFFIX.fullmatch(key):
         owner, name = _OWNERS[match[2].casefold()], match[1]
@@ -64,6 +66,7 @@ class Rule:
         self._first_epoch = first_epoch
         self.facts = Facts()
         self._step: int | None = None  # Of the last train record.
+        self._train_place: list[tuple[float, float]] = []  # The last epoch and step that were learned from.
 
     def records(self, rows: Sequence[Row]) -> Iterator[tuple[int, Wire]]:
         split = [row.values if "_type" in row.values else _split(row) for row in rows]
@@ -75,14 +78,21 @@ class Rule:
     def _learn(self, split: Sequence[tuple[Wire, dict[str, Wire]]]) -> None:
         epochs = {epoch for shared, _ in split if is_amount(epoch := shared.get("epoch"))}
         is_unknown = self._first_epoch is None
+        places = [(shared.get("epoch"), shared.get("step")) for shared, parts in split if "train" in parts]
+        known = [(epoch, step) for epoch, step in places if is_amount(epoch) and is_amount(step)]
+        known, self._train_place = self._train_place + known, known[-1:] or self._train_place
+        resets = [after[1] <= before[1] for before, after in pairwise(known) if after[0] > before[0]]
         self.facts = Facts(
             self.facts.has_epoch_0 or (is_unknown and 0 in epochs),
             self.facts.has_fractions or any(epoch % 1 for epoch in epochs),
             self.facts.has_val or any("val" in parts for _, parts in split),
+            self.facts.step_resets or (is_unknown and sum(resets) > len(resets) / 2),
         )
 
     def _wires(self, span: str | None, shared: Wire, parts: dict[str, Wire]) -> Iterator[Wire]:
         place = self._place(shared)
+        if self.facts.step_resets and (iteration := place.pop("step", None)) is not None and "train" in parts:
+            parts["train"].setdefault("iter", iteration)
         for owner in sorted(parts, key=("train", "val", "test").index) if len(parts) > 1 else parts:
             own = parts[owner]
             is_within = owner == "train" and ("step" in place or "epochs_done" in place or "iter" in own)
@@ -124,7 +134,7 @@ def _split(row: Row) -> tuple[Wire, dict[str, Wire]]:
         if type(value) is str and name not in ("name", "iter"):
             value = number_or_text(value)
         if name in _SHARED:
-            shared.setdefault(name, value)
+            shared[name] = value if key.endswith("global_step") else shared.get(name, value)
         else:
             part = parts.setdefault(owner or default, {})
             part[key if name in part else name] = value
@@ -153,9 +163,13 @@ def in_our_spelling(wire: Wire) -> Wire:
 
 
 def number_or_text(text: str) -> int | float | str:
-    with suppress(ValueError):
-        return read_number(text)
-    return text
+    try:
+        number = float(text)
+    except ValueError:
+        return text
+    if "_" in text or not text.isascii():  # Python reads these, but `2024_01` is a name.
+        return text
+    return int(text) if "." not in text and len(text) < 19 and text.lstrip("+-").isdigit() else number
 
 
 def is_amount(value: Any) -> TypeGuard[float]:

@@ -1,9 +1,10 @@
 """Records in columns: a fraction of the memory of dicts, and every value still as it was written."""
 
+import struct
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import count, groupby
+from itertools import chain, count, groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -70,11 +71,8 @@ class Store:
 
     def add(self, file: int, wires: Sequence[Wire], lines: Sequence[int], refuse: Refuse) -> None:
         """Add a chunk of records. `refuse` is told the line of each that is past a limit, and why."""
-        shapes = defaultdict(list)
-        for index, wire in enumerate(wires):
-            shapes[wire["_type"], tuple(wire)].append(index)
         line_numbers = np.array(lines, np.int64)
-        for (kind, keys), indices in shapes.items():
+        for (kind, keys), indices in _by_shape(wires).items():
             if len(self.words) + sum(key not in self.words for key in keys) > KEY_LIMIT:
                 for index in indices:
                     refuse(lines[index], f"would take the log past the limit of {KEY_LIMIT:,} distinct keys")
@@ -127,8 +125,8 @@ class Store:
         self.counts[block.kind] = self.counts.get(block.kind, 0) + len(block.order)
 
     def _packed(self, keys: tuple[str, ...], wires: list[Wire]) -> dict[str, Cells]:
-        columns = zip(*map(dict.values, wires), strict=True)
-        return {key: self._pack(key, values) for key, values in zip(keys, columns, strict=False)}
+        values, width = tuple(chain.from_iterable(map(dict.values, wires))), len(keys)
+        return {key: self._pack(key, values[index::width]) for index, key in enumerate(keys)}
 
     def _pack(self, key: str, values: Sequence[Any]) -> Cells:
         if key not in self.words:
@@ -142,15 +140,27 @@ class Store:
             return (first,) * size  # Our `nonfinite`, as a rule.
         types = set(map(type, values))
         if types == {float}:
-            return np.fromiter(values, np.float64, size)
+            return np.frombuffer(struct.pack(f"{size}d", *values))  # Several times faster than NumPy.
         if types == {str}:
             return Coded(np.fromiter(map(words.__getitem__, values), np.int32, size))
         if types == {int}:
             try:
-                return np.fromiter(values, np.int64, size)
-            except OverflowError:
+                return np.frombuffer(struct.pack(f"{size}q", *values), np.int64)
+            except struct.error:
                 return values
         return values
+
+
+def _by_shape(wires: Sequence[Wire]) -> dict[tuple[str, tuple[str, ...]], list[int]]:
+    """The records of each type and keys. Neighbours are mostly alike, and comparing beats hashing."""
+    shapes: dict[tuple[str, tuple[str, ...]], list[int]] = defaultdict(list)
+    start = 0
+    for keys, alike in groupby(map(list, wires)):
+        for kind, same in groupby(map(itemgetter("_type"), wires[start : start + len(list(alike))])):
+            end = start + len(list(same))
+            shapes[kind, tuple(keys)] += range(start, end)
+            start = end
+    return shapes
 
 
 def sliced(cells: Cells, rows: slice) -> Cells:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from itertools import compress
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -27,23 +27,30 @@ _TIME = "[0-9]{1,6}:[0-5][0-9]:[0-5][0-9]"
 _PROGRESS = (("[0-9]{1,15}/[0-9]{1,15}", [[1, 0], [0, 1]]), ("[0-9]{1,15}", [[1, np.nan]]))
 _ETA = ((_TIME, [[3600], [60], [1]]), (f"[0-9]{{1,8}} days?, {_TIME}", [[86_400], [3600], [60], [1]]))
 _FORMS: dict[str, Sequence[tuple[str, Any]]] = {"epoch": _PROGRESS, "iter": _PROGRESS, "eta": _ETA}
+_AT_ONCE = 256
 _ONLY_DIGITS = bytes(byte if chr(byte) in "0123456789" else ord(" ") for byte in range(256))
 
 
 def read_all(key: str, words: Sequence[str]) -> NDArray[np.float64]:
     """A row for each word, and a column for each of the key's. NaN where a word can't be read."""
     columns, read = _READERS[key]
-    values, left = np.full((len(words), len(columns)), np.nan), np.arange(len(words))
-    for pattern, weights in _FORMS.get(key, ()) if len(words) > 50 else ():
-        fits = np.fromiter(map(bool, map(re.compile(pattern).fullmatch, words)), bool, len(words))
-        if fits.any():
-            text = " ".join(compress(words, fits.tolist())).encode().translate(_ONLY_DIGITS)
-            numbers = np.fromstring(text, np.int64, sep=" ").reshape(-1, len(weights), 1)
-            values[left[fits]] = (numbers * np.array(weights)).sum(1)
-            words, left = list(compress(words, (~fits).tolist())), left[~fits]
-    for row, word in zip(left.tolist(), words, strict=True):
-        try:  # noqa: SIM105 - `suppress` would double the time
-            values[row] = read(word)
-        except ValueError:
-            pass
+    values = np.full((len(words), len(columns)), np.nan)
+    for start in range(0, len(words), _AT_ONCE):
+        some = words[start : start + _AT_ONCE]
+        if (together := _read_together(key, some)) is not None:
+            values[start : start + len(some)] = together
+            continue
+        for row, word in enumerate(some, start):
+            with suppress(ValueError):
+                values[row] = read(word)
     return values
+
+
+def _read_together(key: str, words: Sequence[str]) -> NDArray[np.float64] | None:
+    """If all have one of the usual forms, as neighbours in a log do."""
+    text = "\n".join(words) + "\n"
+    for pattern, weights in _FORMS.get(key, ()) if len(words) > 1 and text.count("\n") == len(words) else ():
+        if re.fullmatch(f"(?:{pattern}\n)*", text):
+            numbers = np.fromstring(text.encode().translate(_ONLY_DIGITS), np.int64, sep=" ")
+            return np.asarray(numbers.reshape(len(words), -1) @ np.array(weights), np.float64)
+    return None

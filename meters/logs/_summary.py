@@ -198,7 +198,7 @@ def _val_places(contents: Contents, table: Table) -> tuple[Floats, Floats]:
         if places.has("step") and own.sum() == len(places.val):
             # In a run by steps, a val record's epoch only counts the passes, or is the same for many.
             is_one_epoch = "step" in places.iterations and not places.has_many_epochs
-            by_steps = (is_one_epoch and own.sum() > 1) or not places.has("epoch") or np.isnan(epochs[own])
+            by_steps = (is_one_epoch and own.sum() > 1) | np.isnan(epochs[own])
             steps[own] = np.where(
                 by_steps | (not file.files[0].is_typed), places.of(places.val, "step"), np.nan
             )

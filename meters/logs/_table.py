@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import count
+from itertools import chain, compress, count
 from typing import Any
 
 import numpy as np
@@ -205,14 +205,12 @@ class Table:
                         -1 if text is None else len(known) + others.setdefault(text, len(others))
                         for text in texts
                     ]
-            used, codes = np.unique(np.append(codes, -1), return_inverse=True)
-            extra = list(others)
-            words = [
-                known[code] if code < len(known) else extra[code - len(known)] for code in used[1:].tolist()
-            ]
-            parsed = read_all(key, words)
-            self._spelled[key] = np.vstack([np.full(parsed.shape[1], np.nan), parsed]).T[:, codes[:-1]]
-            self.unread[key] = int(np.count_nonzero(np.isnan(self._spelled[key][0]) & (codes[:-1] > 0)))
+            used = np.zeros(len(known) + len(others) + 1, bool)  # The last stands for no value.
+            used[codes], used[-1] = True, False
+            parsed = np.full((len(COLUMNS_OF[key]), len(used)), np.nan)
+            parsed[:, used] = read_all(key, list(compress(chain(known, others), used.tolist()))).T
+            self._spelled[key] = parsed.take(codes, 1)
+            self.unread[key] = int(np.count_nonzero(np.isnan(self._spelled[key][0]) & (codes >= 0)))
         return self._spelled[key]
 
 

@@ -96,5 +96,5 @@ def test_the_demo_learns(tmp_path):
     wires = read_lines(tmp_path / "runs/demo/stats.jsonl")
     for wire in wires:
         VALIDATOR.validate(wire)
-    assert (wires[-1]["_type"], wires[-1]["epoch"]) == ("val_epoch", "12/12")
-    assert wires[-1]["top1_err"] < 5
+    assert (wires[-2]["_type"], wires[-2]["epoch"], wires[-1]["_type"]) == ("val_epoch", "12/12", "run_end")
+    assert wires[-2]["top1_err"] < 5

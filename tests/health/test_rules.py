@@ -129,7 +129,8 @@ def test_a_resume_from_before_a_divergence_clears_it(tmp_path):
     assert check(tmp_path, wires + steps([1.0] * 30)[15:]) == ("running", [])
 
 
-TRACEBACK = 'Traceback (most recent call last):\n  File "t.py", line 1\n    raise ValueError\nRuntimeError: CUDA out of memory\n'
+TRACEBACK = 'Traceback (most recent call last):\n  File "t.py", line 1\n    raise ValueError\n'
+TRACEBACK += "RuntimeError: CUDA out of memory\n"
 
 
 @pytest.mark.parametrize(
@@ -169,7 +170,7 @@ def test_a_run_that_died_is_crashed_and_shows_no_eta(tmp_path):
     with pytest.raises(RuntimeError):
         run()
     summary = read_log(tmp_path / "log").summary()
-    assert list(summary.items())[0] == ("status", "crashed")
+    assert next(iter(summary.items())) == ("status", "crashed")
     assert summary["findings"][0]["message"] == "crashed at step 20: RuntimeError: no luck"
     assert "eta" not in str(summary).replace(str(tmp_path), "")
 

@@ -113,6 +113,41 @@ FILES = {
         "JSON rows",
         [("train_epoch", {"epoch": str(epoch + 1)}) for epoch in (*range(1, 301), 0)],
     ),
+    "a step that resets": (
+        lines(
+            *(
+                {"epoch": epoch, "step": step, "mode": "train", "loss": 1.5}
+                for epoch in (0, 1)
+                for step in (9, 19)
+            )
+        ),
+        "JSON rows",
+        [("train_iter", {"epoch": epoch, "iter": step}) for epoch in "12" for step in ("9", "19")],
+    ),
+    "nested": (
+        lines({"epoch": 1, "train_lr": 0.1, "val": {"loss": 2.5}, "acc_val": 0.5}),
+        "JSON rows",
+        [("train_epoch", {"epoch": "1"}), ("val_epoch", {"loss": 2.5, "acc": 0.5})],
+    ),
+    "like lightning": (
+        "epoch,step,loss,val_acc\n1,99,1.5,90.5%\n2,199,1.25,\n",
+        "CSV",
+        [
+            ("train_iter", {"epoch": "1", "step": 99}),
+            ("val_epoch", {"acc": 90.5}),
+            ("train_iter", {"epoch": "2"}),
+        ],
+    ),
+    "lightning, resumed": (
+        "epoch,step,train_loss\n3,51,1.5\n4,64,1.25\n",
+        "Lightning",
+        [("train_iter", {"epoch": "4", "step": 52}), ("train_iter", {"epoch": "5"})],
+    ),
+    "lightning in wandb": (
+        lines({"_step": 0, "_runtime": 1, "trainer/global_step": 49, "epoch": 0, "train_loss_epoch": 1.5}),
+        "W&B",
+        [("train_epoch", {"epoch": "1", "step": 50, "loss": 1.5})],
+    ),
     "array": (
         json.dumps([{"epoch": 0, "train_loss": 1.5, "valid_loss": 2.5}], indent=1),
         "JSON rows",
@@ -138,7 +173,7 @@ FILES = {
         [("val_epoch", {"step": 250, "loss": 2}), ("train_iter", {"loss": 3.5, "dt": 0.5, "mfu": 10.5})],
     ),
     "metric logger": (
-        "[10:01:02.5] Epoch: [0]  [ 20/1384]  eta: 1:00:02  lr: 0.0001  loss: 2.5 (3.5)  time: 0.25  data: 0.125"
+        "[10:01:02.5] Epoch: [0]  [ 20/1384]  eta: 1:00:02  lr: 0.1  loss: 2.5 (3.5)  time: 0.25  data: 0.125"
         "  max mem: 2048\nTest:  [0/9]  eta: 0:00:05  loss: 1.5 (1.75)\n * Acc@1 88.5 Acc@5 99.25\n",
         "MetricLogger",
         [
@@ -215,6 +250,29 @@ def test_the_best_follows_the_files_choice_then_a_headline_then_the_loss(read):
     assert best(FILES["state"][0]) == [("wer", 0.5)]
     assert best("epoch,val_loss,val_f1,val_accuracy\n1,1,0.9,0.5\n2,2,0.8,0.6\n") == [("accuracy", 0.6)]
     assert best("epoch,val_loss,val_other\n1,1.5,1\n2,2.5,2\n") == [("loss", 1.5)]
+
+
+def test_an_evaluation_after_training_is_not_the_files_choice(read):
+    history = [
+        {"eval_loss": 1.5, "step": 9},
+        {"train_runtime": 1.0, "step": 9},
+        {"eval_loss": 0.5, "step": 9},
+    ]
+    log = read(json.dumps({"best_metric": 1.5, "global_step": 9, "log_history": history, "max_steps": 9}))
+    assert (log.summary()["best"][0]["value"], log.counts["run_end"]) == (1.5, 1)
+
+
+def test_an_epoch_written_twice_is_a_resume(read):
+    log = read("epoch,loss,val_acc\n1,1.5,10\n2,1.5,20\n3,1.5,50\n3,1.5,30\n4,1.5,40\n")
+    assert (log.summary()["restarts"], log.summary()["best"][0]["value"]) == (1, 40)
+
+
+def test_transformers_zero_loss_with_a_nan_norm_is_a_divergence(read):
+    rows = [
+        f"{{'loss': {loss}, 'grad_norm': {norm}, 'learning_rate': 0.1, 'epoch': 0.0}}\n"
+        for loss, norm in ((2.5, 1.0), (0.0, "nan"))
+    ]
+    assert [read(text).check().status for text in (rows[0], "".join(rows))] == ["running", "diverged"]
 
 
 def test_another_tools_null_is_absent_and_its_nan_is_counted(read):

@@ -135,7 +135,7 @@ def test_each_dict_of_a_long_line_is_parsed_near_itself(read, monkeypatch):
 
 
 @pytest.mark.parametrize("key", ["iter", "eta"])
-def test_strings_read_together_equal_those_read_alone(key):
+def test_strings_read_together_equal_those_read_alone(key, monkeypatch):
     random = np.random.default_rng(0)
     forms = [
         "{}/{}",
@@ -147,7 +147,8 @@ def test_strings_read_together_equal_those_read_alone(key):
         "{}\n{}",
         "é{}",
     ]
-    words = [form.format(*random.integers(0, 70, 2)) for form in forms * 30]
+    words = [form.format(*random.integers(0, 70, 2)) for form in forms for _ in range(40)]
+    monkeypatch.setattr(_strings, "_AT_ONCE", 3)
     alone = np.vstack([_strings.read_all(key, [word]) for word in words])
     np.testing.assert_array_equal(_strings.read_all(key, words), alone)
     assert 0 < np.isnan(alone[:, 0]).sum() < len(words)

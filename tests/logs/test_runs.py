@@ -184,8 +184,8 @@ def test_a_tilde_a_quoted_pattern_and_a_closed_stdin(sweep, tmp_path, monkeypatc
     assert (
         len({row["file"] for row in csv.DictReader((tmp_path / "home/t.csv").read_text().splitlines())}) == 3
     )
-    code = "import sys; sys.stdin = None; from meters._cli import main; sys.exit(main(['export', '-', '-o', 'x.csv']))"
-    done = python("-c", code, check=False)
+    code = "import sys; sys.stdin = None; from meters._cli import main; sys.exit(main(sys.argv[1:]))"
+    done = python("-c", code, "export", "-", "-o", "x.csv", check=False)
     assert (done.returncode, done.stderr) == (
         2,
         "meters: standard input is closed, so - can't be read; name a file\n",

@@ -92,7 +92,7 @@ def events(tmp_path):
         for step in range(1, 21):
             writer.add_scalar("Loss/train", 1 / step, step, new_style=step > 10)
             if step % 10 == 0:
-                writer.add_scalar("Accuracy/val", step / 40, step // 10 - 1)
+                writer.add_scalar("Accuracy/val", step / 40, step // 5 + 1)
                 writer.add_histogram("weights", torch.ones(3), step)
                 writer.add_text("note", "7", step)
     [path] = (tmp_path / "run").iterdir()
@@ -104,6 +104,14 @@ def test_scalars_are_read_and_the_rest_is_skipped(events):
     assert log.to_polars("train_iter")["loss"].to_list() == pytest.approx([1 / step for step in range(1, 21)])
     assert log.to_polars("val_epoch").select("step", "Accuracy").rows() == [(10, 0.25), (20, 0.5)]
     assert (log.counts, log.summary()["restarts"]) == ({"train_iter": 20, "val_epoch": 2}, 0)
+
+
+def test_the_folders_of_add_scalars_and_add_hparams_are_one_run(tmp_path):
+    with SummaryWriter(tmp_path) as writer:
+        for step in (1, 2):
+            writer.add_scalars("iou", {"train": 0.5, "val": 0.25}, step)
+        writer.add_hparams({"lr": 0.1}, {"best": 1})
+    assert read_log(tmp_path).counts == {"train_iter": 2, "val_epoch": 2}
 
 
 def test_our_own_sinks_events_read_back(tmp_path):

@@ -13,7 +13,7 @@ from meters.logs._decoders.text import Report
 from meters.logs._formats.base import Item
 
 # Keras, and torch's add_scalars, write each phase to a folder of its own.
-PHASE_FOLDER = re.compile(r"(?i)(?:(.+)_)?(train|training|val|valid|validation|eval|test)")
+_PHASE_FOLDER = re.compile(r"(?i)(?:(.+)_)?(train|training|val|valid|validation|eval|test)")
 _HEADER = struct.Struct("<QI")  # An event's length, and the checksum of that. Its own checksum follows it.
 _LARGEST_READ = 16 * 2**20  # A larger event is a graph or a video.
 
@@ -118,20 +118,22 @@ class EventFolder:
 
 def event_files(folder: str) -> Iterator[tuple[str, str | None]]:
     """Each with the phase that its folder names."""
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+    entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    has_own = any(is_event_name(entry.name) for entry in entries)
+    for entry in entries:
         if entry.is_file() and is_event_name(entry.name):
             yield entry.path, None
-        elif entry.is_dir() and (phase := phase_of(entry.name)):
+        elif entry.is_dir() and (phase := _phase_of(entry.name, has_own)):
             yield from (
                 (os.path.join(entry.path, name), phase)
                 for name in sorted(filter(is_event_name, os.listdir(entry)))
             )
 
 
-def phase_of(folder: str) -> str | None:
-    match = PHASE_FOLDER.fullmatch(folder)
-    is_of_a_tag = match and match[1] and re.search("(?i)loss|acc", match[1])  # Not a run such as `big_test`.
-    return match[2] if match and (is_of_a_tag or not match[1]) else None
+def _phase_of(folder: str, is_below_events: bool) -> str | None:
+    """`add_scalars` makes folders such as `iou_val`. Beside no event file, that would be a run's name."""
+    match = _PHASE_FOLDER.fullmatch(folder)
+    return match[2] if match and (is_below_events or not match[1]) else None
 
 
 def is_event_name(name: str) -> bool:

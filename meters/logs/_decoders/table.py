@@ -62,6 +62,8 @@ class Table(Text):
     def _value(self, key: str, cell: str) -> Any:
         if cell in _ABSENT:
             return None
+        if cell[-1] == "%" and _is_number(cell[:-1].rstrip()):
+            cell = cell[:-1].rstrip()
         if "," in cell and _WITH_COMMA.fullmatch(cell):
             is_decimal = self._decimal == "," or (self._decimal is None and self._delimiter == ";")
             if not is_decimal or "." in cell or cell.count(",") > 1:

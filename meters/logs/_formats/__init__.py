@@ -16,7 +16,7 @@ from meters.logs._formats.pyslowfast import Detectron, Meters, PySlowFast
 from meters.logs._formats.tensorboard import OurEvents, TensorBoard
 from meters.logs._formats.timm import Timm
 from meters.logs._formats.transformers import Transformers
-from meters.logs._formats.ultralytics import Ultralytics, YoloV5
+from meters.logs._formats.ultralytics import Ultralytics, UltralyticsEvents, YoloV5
 from meters.logs._formats.wandb import WandB
 
 Formats = Sequence[type[Format]]
@@ -27,7 +27,7 @@ IN_TEXT: Formats = (
 )
 IN_TABLES: Formats = (YoloV5, Ultralytics, Timm, Transformers, Lightning, KerasCsv, CsvRows)
 IN_DOCUMENTS: Formats = (Meters, PySlowFast, WandB, Transformers, JsonRows)
-IN_EVENTS: Formats = (OurEvents, Transformers, KerasEvents, Lightning, TensorBoard)
+IN_EVENTS: Formats = (OurEvents, Transformers, KerasEvents, Lightning, UltralyticsEvents, TensorBoard)
 
 NAMES = ", ".join(sorted({each.name for each in (*IN_TEXT, *IN_TABLES, *IN_EVENTS)}, key=str.lower))
 

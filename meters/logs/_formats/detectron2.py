@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from meters.logs._formats.base import Format, Item, rename, with_usual_names
-from meters.logs._rows import Row
+from meters.logs._rows import Row, split_key
 
 # With several test sets, a set's name comes first.
 _RESULT = re.compile(r"(?:([^/]+)/)?((?:bbox|segm|keypoints|sem_seg|panoptic_seg|box_proposals)/.+)")
@@ -28,6 +28,8 @@ class Detectron2(Format):
             for key, value in item.data.items():
                 if match := _RESULT.fullmatch(key):
                     results.setdefault(match[1], {})[match[2]] = value
+                elif split_key(key)[0] == "val":
+                    results.setdefault(None, {})[key] = value
                 elif key != "iteration":
                     rest[key] = value
             if _is_train(rest):

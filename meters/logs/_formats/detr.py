@@ -12,13 +12,12 @@ class Detr(Format):
     name, first_epoch = "DETR", 0
 
     @classmethod
-    def knows(cls, item: Item) -> bool:
-        data = item.data
-        return (
-            type(data.get("epoch")) is int
-            and "step" not in data
-            and ("train_lr" in data or "n_parameters" in data)
-        )
+    def fits(cls, sample: Sequence[Item]) -> int:
+        """MAE's lines have only `train_lr` to show. With those, a first epoch of 1 is someone's own count."""
+        rows = [
+            item.data for item in sample if type(item.data.get("epoch")) is int and "step" not in item.data
+        ]
+        return sum("n_parameters" in row or ("train_lr" in row and rows[0]["epoch"] != 1) for row in rows)
 
     def rows(self, items: Sequence[Item]) -> Iterator[Row]:
         for item in filter(is_row, items):

@@ -27,14 +27,7 @@ class Lightning(Format):
             return len(rows)
         if "epoch" not in keys or any(is_amount(row.get("epoch")) and row["epoch"] % 1 for row in rows):
             return 0
-        owners = [
-            {split_key(key)[0] for key, x in row.items() if x is not None and key not in _PLACE}
-            for row in rows
-        ]
-        is_sparse = (
-            {"val"} in owners and any("val" not in each for each in owners) and rows[0].get("epoch") == 0
-        )
-        return len(rows) if is_sparse or sum(row["step"] % 5 == 4 for row in rows) > len(rows) / 2 else 0
+        return len(rows) if _counts_from_0(rows) else 0
 
     def rows(self, items: Sequence[Item]) -> Iterator[Row]:
         for line, values in _by_step(items):
@@ -52,6 +45,19 @@ class Lightning(Format):
                 parts.setdefault((span, owner, loader), {})[name] = value
             for (span, owner, loader), part in sorted(parts.items(), key=lambda x: _order(*x[0][:2])):
                 yield Row(line, place | {"name": loader} | part, owner, span)
+
+
+def _counts_from_0(rows: Sequence[dict[str, Any]]) -> bool:
+    ends = {row["epoch"]: row["step"] for row in rows if is_amount(row.get("epoch"))}
+    lengths = [(step + 1) / (epoch + 1) for epoch, step in ends.items()][: max(len(ends) - 1, 2)]
+    if len(lengths) > 1 and len(set(lengths)) == 1 and lengths[0] > 1:
+        return True
+    owners = [
+        {split_key(key)[0] for key in row if row[key] is not None and key not in _PLACE} for row in rows
+    ]
+    is_sparse = {"val"} in owners and any("val" not in each for each in owners)
+    before_round, at_round = (sum(row["step"] % 5 == rest for row in rows) > len(rows) / 2 for rest in (4, 0))
+    return (before_round and (is_sparse or 0 in ends)) or (is_sparse and 0 in ends and not at_round)
 
 
 def _order(span: str, owner: str) -> tuple[int, bool]:

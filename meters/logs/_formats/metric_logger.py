@@ -18,7 +18,7 @@ _VALUE = re.compile(rf"(?<!\S)((?:max )?[^\s:]{{1,80}}): ({NUMBER})(?!\S)")
 
 
 class MetricLogger(Format):
-    name, first_epoch, marker = "MetricLogger", 0, rb"\]\s+eta: | Acc@1 "
+    name, marker = "MetricLogger", rb"\]\s+eta: | Acc@1 "
 
     def __init__(self) -> None:
         self._epoch: dict[str, int | None] = {}
@@ -32,7 +32,9 @@ class MetricLogger(Format):
             (item.line, part) for item in items if not item.data for part in item.text.split("\r")
         ):
             if match := _TRAIN.search(text):
-                self._epoch = {"epoch": int(match[1]), "max_epoch": match[2] and int(match[2])}  # type: ignore[dict-item]
+                # It counts from 0. A copy that prints the total too may not.
+                total = int(match[2]) if match[2] else None
+                self._epoch = {"epoch": int(match[1]) + (total is None), "max_epoch": total}
                 yield Row(line, self._epoch | _values(*match.groups()[2:]))
             elif match := _TEST.search(text):
                 yield Row(

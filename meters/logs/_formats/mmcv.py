@@ -19,8 +19,13 @@ class MMCV(Format):
         self._step: int | None = None
 
     @classmethod
-    def knows(cls, item: Item) -> bool:
-        return type_by_mode(item.data) is not None and "step" not in item.data and item.data.get("epoch") != 0
+    def fits(cls, sample: Sequence[Item]) -> int:
+        """Others write a `mode` too, but with a step, an epoch 0, or train lines that have no `iter`."""
+        lines = [item.data for item in sample if item.data.get("mode") in ("train", "val", "test")]
+        is_other = any("step" in data or data.get("epoch") == 0 for data in lines) or any(
+            data["mode"] == "train" and "loss" in data and not type_by_mode(data) for data in lines
+        )
+        return 0 if is_other else sum(type_by_mode(data) is not None for data in lines)
 
     def rows(self, items: Sequence[Item]) -> Iterator[Row]:
         self._by_steps = self._by_steps or _runs_by_steps([item.data for item in items])

@@ -15,7 +15,7 @@ class MMEngine(Format):
     name, first_epoch = "MMEngine", 1
 
     def __init__(self) -> None:
-        self._train: dict[str, Any] | None = None  # The last train line.
+        self._train: dict[str, Any] | None = None  # The nearest train line.
 
     @classmethod
     def knows(cls, item: Item) -> bool:
@@ -23,17 +23,25 @@ class MMEngine(Format):
         return _is_flat(item) and ({"time", "data_time"} <= names or any(map(_RESULTS.match, names)))
 
     def rows(self, items: Sequence[Item]) -> Iterator[Row]:
-        for item in filter(_is_flat, items):
-            values = with_usual_names({split_key(key)[1]: value for key, value in item.data.items()})
-            # A val line may have a loss too, but never a rate.
-            if any(key == "lr" or key.endswith(("_lr", ".lr")) for key in values) or "gpu_mem" in values:
-                self._train = values
-                yield Row(item.line, values)
+        rows = [
+            Row(item.line, with_usual_names({split_key(key)[1]: value for key, value in item.data.items()}))
+            for item in filter(_is_flat, items)
+        ]
+        self._train = self._train or next((row.values for row in rows if _is_train(row.values)), None)
+        for row in rows:
+            if _is_train(row.values):
+                self._train = row.values
+                yield row
                 continue
             epoch = (self._train or {}).get("epoch")
-            if self._train is None or (is_amount(epoch) and values["step"] <= epoch + 1):
-                rename(values, "step", "epoch")
-            yield Row(item.line, values, "val")
+            if self._train is None or (is_amount(epoch) and row.values["step"] <= epoch + 1):
+                rename(row.values, "step", "epoch")
+            yield row._replace(owner="val")
+
+
+def _is_train(values: dict[str, Any]) -> bool:
+    """A val line may have a loss too, but never a rate."""
+    return "gpu_mem" in values or any(key == "lr" or key.endswith(("_lr", ".lr")) for key in values)
 
 
 def _is_flat(item: Item) -> bool:

@@ -1,6 +1,5 @@
 """TensorBoard scalars: anyone's, and those of our own sink."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from meters.logs._formats.base import Format, Item
@@ -14,9 +13,9 @@ class TensorBoard(Format):
     name = "TensorBoard"
 
     def __init__(self) -> None:
-        self._seen: Counter[str] = Counter()
         self._step = 0
-        self._leaders: set[str] = set()  # The tags of the furthest step.
+        self._step_of: dict[str, int] = {}  # Each tag's last.
+        self._by_epoch: set[str] = set()
 
     @classmethod
     def knows(cls, item: Item) -> bool:
@@ -26,15 +25,13 @@ class TensorBoard(Format):
         """A loop often logs some tags against its step, and others against a count of its epochs."""
         for line, data, *_ in items:
             step, tags = data["step"], data.keys() - {"step", "timestamp"}
-            self._seen.update(tags)
-            if (
-                step < self._step
-                and tags.isdisjoint(self._leaders)
-                and all(step <= self._seen[tag] for tag in tags)
-            ):
+            goes_back = any(step < self._step_of.get(tag, step) for tag in tags - self._by_epoch)
+            self._step_of |= dict.fromkeys(tags, step)
+            if not goes_back and step < self._step and (2 * step <= self._step or tags & self._by_epoch):
+                self._by_epoch |= tags
                 yield Row(line, data | {"step": None}, span="epoch")
             else:
-                self._step, self._leaders = step, tags
+                self._step = step
                 yield Row(line, data)
 
 

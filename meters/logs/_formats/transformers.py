@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 from meters.logs._formats.base import Format, Item
@@ -24,7 +25,11 @@ class Transformers(Format):
         if "log_history" in names or "train_runtime" in names or any(map(_RUNTIME.fullmatch, names)):
             return True
         epoch = _numbers(item.data).get("epoch", item.data.get("train/epoch"))
-        return {"loss", "learning_rate"} <= names and type(epoch) is float and not epoch.is_integer()
+        is_fraction = type(epoch) is float and not epoch.is_integer()
+        is_printed = (
+            "step" not in names and "grad_norm" in names and type(item.data.get("epoch")) in (float, str)
+        )
+        return {"loss", "learning_rate"} <= names and (is_fraction or is_printed)
 
     def rows(self, items: Sequence[Item]) -> Iterator[Row]:
         self._totals = next((item.data for item in items if "log_history" in item.data), self._totals)
@@ -32,7 +37,11 @@ class Transformers(Format):
         for item in items:
             if item.data is not self._totals:
                 for row in self.read(item.line, item.data, best_by):
-                    has_ended = "_type" in row.values
+                    has_ended = "_type" in row.values or (has_ended and "loss" not in row.values)
+                    # An `evaluate` after training may be on any data, and took no part in the file's choice.
+                    if has_ended and best_by and "_type" not in row.values:
+                        row.values.pop("eval_best_by", None)
+                        row.values.setdefault("name", "after training")
                     yield row
         step, most = self._totals.get("global_step"), self._totals.get("max_steps")
         if not has_ended and is_amount(step) and is_amount(most) and 0 < most <= step:
@@ -72,7 +81,8 @@ class Transformers(Format):
     def _choice(self, items: Sequence[Item]) -> tuple[str, str] | None:
         """The state has the best value but not its key, so the key is the one that reached that value."""
         best = self._totals.get("best_metric")
-        rows = [item.data for item in items] if type(best) is float else []
+        during = takewhile(lambda row: "train_runtime" not in row, (item.data for item in items))
+        rows = list(during) if type(best) is float else []
         for key in (key for row in rows for key, x in row.items() if x == best and key.startswith("eval_")):
             values = [row[key] for row in rows if type(row.get(key)) is float and not math.isnan(row[key])]
             is_lowest, is_highest = best == min(values, default=None), best == max(values, default=None)

@@ -7,6 +7,8 @@ from functools import lru_cache
 from meters.logs._formats.base import Format, Item
 from meters.logs._rows import Row
 
+_RESULTS = ("metrics/map", "metrics/accuracy_top", "metrics/precision(")
+
 
 class Ultralytics(Format):
     """Some versions count epochs from 0, and some from 1."""
@@ -15,7 +17,7 @@ class Ultralytics(Format):
 
     @classmethod
     def knows(cls, item: Item) -> bool:
-        return "lr/pg0" in item.data and any(key.startswith("metrics/") for key in item.data)
+        return any(key.lower().startswith(_RESULTS) for key in item.data)
 
     def rows(self, items: Sequence[Item]) -> Iterator[Row]:
         return (Row(item.line, {_name(key): value for key, value in item.data.items()}) for item in items)
@@ -26,7 +28,17 @@ class YoloV5(Ultralytics):
 
     @classmethod
     def knows(cls, item: Item) -> bool:
-        return "x/lr0" in item.data
+        return "x/lr0" in item.data or {"lr/0", "metrics/accuracy_top1"} <= item.data.keys()
+
+
+class UltralyticsEvents(Ultralytics):
+    """The same scalars, against the epoch."""
+
+    def rows(self, items: Sequence[Item]) -> Iterator[Row]:
+        return (
+            row._replace(values=row.values | {"epoch": row.values["step"], "step": None})
+            for row in super().rows(items)
+        )
 
 
 @lru_cache(maxsize=256)

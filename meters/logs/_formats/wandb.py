@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from meters.logs._formats.base import Format, Item
+from meters.logs._formats.lightning import Lightning
 from meters.logs._formats.transformers import Transformers
 from meters.logs._rows import Row, split_key
 
@@ -16,19 +17,27 @@ class WandB(Format):
         return "_step" in item.data and ("_timestamp" in item.data or "_runtime" in item.data)
 
     def rows(self, items: Sequence[Item]) -> Iterator[Row]:
-        for item in items:
-            if "_step" not in item.data:
-                continue
-            values = dict(_scalars(item.data))
-            if "trainer/global_step" in values:  # Lightning's.
-                values["step"] = values.pop("trainer/global_step")
-            values |= {"timestamp": item.data.get("_timestamp")}
+        flat = [
+            Item(line, dict(_scalars(data)) | {"timestamp": data.get("_timestamp")})
+            for line, data, *_ in items
+            if "_step" in data
+        ]
+        if any("trainer/global_step" in item.data for item in flat):
+            for item in flat:
+                item.data["step"] = item.data.pop("trainer/global_step", None)
+            yield from Lightning().rows(flat)
+            return
+        for (line, values, *_), data in zip(flat, (x.data for x in items if "_step" in x.data), strict=True):
             if "train/global_step" in values:
-                yield from Transformers().read(item.line, values)
+                yield from Transformers().read(line, values)
                 continue
-            if not any(split_key(key)[1] == "step" for key in values):
-                values["step"] = item.data["_step"]
-            yield Row(item.line, values | {"elapsed": item.data.get("_runtime")})
+            if "epoch/epoch" in values:  # Keras's.
+                values = {key.removeprefix("epoch/"): value for key, value in values.items()}
+            elif not any(split_key(key)[1] == "step" for key in values):
+                values["step"] = (
+                    values.pop("iter") if "iter" in values and "epoch" not in values else data["_step"]
+                )
+            yield Row(line, values | {"elapsed": data.get("_runtime")})
 
 
 def _scalars(data: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
