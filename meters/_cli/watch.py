@@ -22,6 +22,8 @@ _STYLES = {
     "running": "cyan",
     "waiting": "dim",
 }
+_TITLES = ("status", "progress", "loss", "pace", "eta", "age")
+_LEAST_ROOM = 20
 _MOST_FINDINGS = 3  # The latest of each run.
 
 
@@ -72,25 +74,26 @@ def _screen(views: Mapping[str, View], width: int) -> Any:
     from rich.table import Table
     from rich.text import Text
 
-    rows = {shown(name): _cells(view) for name, view in views.items()}
-    titles = ("run", "status", "progress", "loss", "pace", "eta", "age")
-    widths = [
-        max(map(len, column))
-        for column in zip(titles, *([name, *cells] for name, cells in rows.items()), strict=True)
-    ]
-    widths[0] = max(min(widths[0], width - sum(widths[1:]) - 2 * len(titles) - 8), 8)
-    room = min(max(width - sum(widths) - 2 * len(titles), 4), 40)
+    columns = dict(zip(_TITLES, zip(*map(_cells, views.values()), strict=True), strict=True))
+    names = list(map(shown, views))
+
+    def room() -> int:
+        """What is left for the names and the curves."""
+        return width - sum(max(map(len, (title, *cells))) + 2 for title, cells in columns.items()) - 2
+
+    if room() < _LEAST_ROOM:
+        columns["progress"] = tuple(" ".join(cell.split()[:2]) for cell in columns["progress"])
+    for title in ("eta", "pace", "age"):
+        if room() < _LEAST_ROOM:
+            del columns[title]
+    longest = min(max(map(len, ("run", *names))), max(room() - 8, 4))
     table, notes = Table(box=None, pad_edge=False), []
-    for title in (*titles, "curve"):
+    for title in ("run", *columns, "curve"):
         table.add_column(title, no_wrap=True)
-    for (name, (status, *cells)), view in zip(rows.items(), views.values(), strict=True):
-        short = name if len(name) <= widths[0] else f"…{name[1 - widths[0] :]}"
-        table.add_row(
-            Text(short),
-            Text(status, _STYLES.get(status, "green")),
-            *map(Text, cells),
-            curve(view.losses, room),
-        )
+    for name, view, status, *cells in zip(names, views.values(), *columns.values(), strict=True):
+        short = name if len(name) <= longest else f"…{name[1 - longest :]}"
+        losses = curve(view.losses, min(max(room() - longest, 1), 40))
+        table.add_row(Text(short), Text(status, _STYLES.get(status, "green")), *map(Text, cells), losses)
         lines = [(each.message, _STYLES.get(each.kind, "yellow")) for each in view.findings[-_MOST_FINDINGS:]]
         lines += [(view.note, "dim")] if view.note else []
         notes += [Text.assemble((f"{name}: ", "bold"), (shown(text), style)) for text, style in lines]

@@ -11,6 +11,7 @@ _SPIKE = 4.0  # A spike is this many times the level above the level, at least.
 _STAYS = 8  # Records for which a rise must hold, once most of the last ten show it.
 _RISE = 0.6  # A rise is this part of the level, at least.
 _NEGLIGIBLE = 0.1  # Of what the loss has fallen so far. Near zero, a large ratio means little.
+_LEAST_SPIKE = 0.25  # Of the first loss. Near zero, one hard sample multiplies a batch's loss.
 _NANS = 3
 
 _ADVICE = "Look at the learning rate and the gradient norm before it"
@@ -60,7 +61,7 @@ class Spikes:
     def _is_far(self, excess: float, rise: float) -> bool:
         """Noise in a loss is by a factor, so the largest factor so far is raised to a power."""
         seen = len(self._excesses)
-        if seen < _FEWEST - 3 or rise < _NEGLIGIBLE / 2 * abs(self._first or 0):
+        if seen < _FEWEST - 3 or rise < _LEAST_SPIKE * abs(self._first or 0):
             return False
         usual = min(max(*self._excesses, 0.0), 1e6)
         return bool(excess > max(4 * usual, (1 + usual) ** (1.7 + 20 / (seen + 5)) - 1))

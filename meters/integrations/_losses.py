@@ -139,8 +139,8 @@ def logits_of(outputs: Any) -> Any:
 
 
 def scored(trainer: Any, logits: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    labels = _labels(trainer, inputs)
-    if logits is None or labels is None:
+    labels = None if logits is None else _labels(trainer, inputs)
+    if labels is None:
         return {}
     return {
         "preds": logits[:, :-1]

@@ -16,6 +16,8 @@ _OTHER_ENDING = re.compile(
     r"(?i)\.(?:py|sh|md|rst|ipynb|html|js|mjs|svg|ya?ml|toml|cfg|ini|tex|xml|tar|lock)$"
 )
 _OTHER_NAME = re.compile(r"(?:tokenizer|vocab|merges|wandb-summary|wandb-metadata|\w+_results)\.(?:json|txt)")
+_USUAL_NAME = re.compile(r"(?:stats|metrics|results|summary|scalars|trainer_state|log|stdout)\.")
+_ENDINGS = re.compile(r"(?:\.[a-z]{1,5})*$")
 _CHECKPOINT = re.compile(r"checkpoint-([0-9]+)")
 _HPARAMS = re.compile(r"[0-9]{10}\.[0-9]+")  # Where torch's `add_hparams` writes.
 _STATE = "trainer_state.json"
@@ -92,14 +94,15 @@ def names_of(paths: Sequence[str]) -> list[str]:
     split = [os.path.abspath(os.path.expanduser(path)).split(os.sep) for path in paths]
     if len(set(map(tuple, split))) == 1:
         *_, folder, name = "", *split[0]
-        is_usual = re.match(r"(stats|metrics|results|summary|scalars|trainer_state|log|stdout)\.", name)
-        return [folder if is_usual and folder else name] * len(paths)
+        return [folder if _USUAL_NAME.match(name) and folder else name] * len(paths)
     while all(len(parts) > 1 for parts in split) and len({parts[0] for parts in split}) == 1:
         split = [parts[1:] for parts in split]
     while all(len(parts) > 1 for parts in split) and len({parts[-1] for parts in split}) == 1:
         split = [parts[:-1] for parts in split]
     names = ["/".join(parts) for parts in split]
-    endings = {match[0] if (match := re.search(r"(\.[a-z]{1,5})*$", name)) else "" for name in names}
+    short = ["/".join(parts[:-1] if parts[1:] and _USUAL_NAME.match(parts[-1]) else parts) for parts in split]
+    names = short if len(set(short)) == len(set(names)) else names
+    endings = {match[0] if (match := _ENDINGS.search(name)) else "" for name in names}
     return [name.removesuffix(*endings) or name for name in names] if len(endings) == 1 else names
 
 

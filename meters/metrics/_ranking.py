@@ -54,7 +54,7 @@ def _bfloat16_ranks(bits: HostArray, labels: HostArray) -> HostArray:
     """Against a positive number, floats compare as their bits do, so only the other rows need widening."""
     # A NaN with its sign set would look like a low score.
     has_low_nan = np.maximum.reduce(bits.view(np.uint16), None, initial=0) > 0xFF80
-    own = bits[_row_numbers(len(bits)), labels]
+    own = bits.take(_row_starts(*bits.shape) + labels)
     others = ((own <= 0) | (own > 0x7F80)).nonzero()[0]  # Above infinity are the NaNs.
     if has_low_nan or 2 * len(others) >= len(bits):
         return _block_ranks(_widened(bits), labels)
@@ -75,7 +75,7 @@ def _block_ranks(preds: HostArray, labels: HostArray) -> HostArray:
     ranks = np.zeros(rows, np.int64)
     # argmax is the fastest pass that NumPy has, and it settles every row that is right.
     missed, nans = preds.argmax(1) != labels, 0
-    own = preds[_row_numbers(rows), labels]
+    own = preds.take(_row_starts(rows, classes) + labels)
     if rows and math.isnan(own.item(own.argmax())):  # argmax stops at a NaN.
         missed |= own != own
         nans = int(np.count_nonzero(own != own))
@@ -99,8 +99,9 @@ def _block_ranks(preds: HostArray, labels: HostArray) -> HostArray:
 
 
 @lru_cache(maxsize=8)
-def _row_numbers(rows: int) -> HostArray:
-    return np.arange(rows)
+def _row_starts(rows: int, classes: int) -> HostArray:
+    """Flat indices, which cost less than pairs of them."""
+    return np.arange(rows) * classes
 
 
 def _count_by_row(flags: HostArray) -> HostArray:

@@ -1,7 +1,9 @@
+import io
 import json
 import math
 
 import pytest
+from rich.console import Console
 from torch.utils.tensorboard import SummaryWriter
 
 from meters._cli import main, watch
@@ -93,3 +95,14 @@ def test_off_a_terminal_it_prints_a_line_for_each_change(tmp_path, capsys, monke
 
 def test_the_small_curve():
     assert watch.curve([8, 8, 1, 1, math.nan, math.nan], 3) == "█▁!"
+
+
+@pytest.mark.parametrize("width", [60, 80, 140])
+def test_the_screen_fits_its_width_and_cuts_no_figure(tmp_path, width):
+    for name in ("first", "second"):
+        write_run(tmp_path / name / "stats.jsonl", [0])
+    console = Console(width=width, file=io.StringIO())
+    console.print(watch._screen(Watch([str(tmp_path)], None).look(), width))
+    _, _, row = console.file.getvalue().splitlines()
+    assert row.split()[:4] == ["second", "running", "epoch", "1/3"]
+    assert ("…" in row, "█" in row) == (False, True)

@@ -13,7 +13,7 @@ _START = re.compile(rb'\s*(?:\[\s*\{\s*"|\{\s*"(?:.(?!\n\{))*?(?<!\\)"log_histor
 _ARRAY = re.compile(r'\s*\[|.*?"log_history"\s*:\s*\[', re.DOTALL)
 _NEXT = re.compile(r"[\s,]*")
 _ROW = re.compile(r"(?<=,)\s{0,40}(?=\{)")
-_TOTAL = re.compile(rf'"(best_metric|global_step|max_steps|num_train_epochs)"\s*:\s*({NUMBER})')
+_TOTAL = re.compile(rf'"(best_metric|global_step|max_steps|num_train_epochs)"\s*:\s*"?({NUMBER})')
 _MOST_FAILURES = 64
 
 

@@ -12,7 +12,7 @@ from meters.logs._rows import PLACE_KEYS, number_or_text, split_key
 from meters.logs._scan import as_text
 
 _MOST_TITLE_LINES = 20
-_ABSENT = frozenset({"", "NA", "N/A", "#N/A", "None", "null"})
+_ABSENT = frozenset({"", "NA", "N/A", "n/a", "#N/A", "None", "null"})
 _WITH_COMMA = re.compile(r"[-+]?[0-9][0-9.]{0,30},[0-9][0-9,.]{0,30}(?:[eE][-+]?[0-9]{1,3})?")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[,.][0-9]{3}")
 

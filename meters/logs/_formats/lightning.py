@@ -33,6 +33,12 @@ class Lightning(Format):
         for line, values in _by_step(items):
             place = {key: values.pop(key, None) for key in _PLACE}
             place["step"] += 1
+            # A remark that someone has added describes the row's records, and makes none.
+            place |= {
+                key: values.pop(key)
+                for key in list(values)
+                if type(values[key]) is str and not split_key(key)[0]
+            }
             values.pop("hp_metric", None)
             if rates := [key for key in values if key.startswith("lr-") and "-" not in key[3:]]:
                 values.setdefault("lr", values[rates[0]])
