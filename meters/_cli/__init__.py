@@ -50,10 +50,6 @@ def _parser() -> argparse.ArgumentParser:
     watch = command("watch", "follow growing logs, until Ctrl-C")
     watch.add_argument("--interval", type=_duration, default=1.0, help="between two looks; by default 1s")
     watch.add_argument("--once", action="store_true", help="look once, and exit")
-    for each in (check, watch):
-        each.add_argument(
-            "--stale", type=_duration, help="the silence after which a run is over, such as 90s, 10m or 2h"
-        )
     runs = command("runs", "print a row for each run, or for each group of runs")
     runs.add_argument("--group", nargs="+", action="extend", metavar="KEY", help="settings to group by")
     runs.add_argument("--format", choices=("table", "csv", "markdown", "latex", "json"), default="table")
@@ -75,6 +71,13 @@ def _parser() -> argparse.ArgumentParser:
     plot.add_argument(
         "--smooth", type=int, metavar="N", help="train records under each smoothed point; 0 is none"
     )
+    plot.add_argument(
+        "--group", nargs="+", action="extend", metavar="KEY", help="draw the mean of each group"
+    )
+    for each in (check, watch, runs, report, plot):
+        each.add_argument(
+            "--stale", type=_duration, help="the silence after which a run is over, such as 0, 10m or 2h"
+        )
     export = command("export", "write the records as a table, or as JSON lines in the format of meters")
     export.add_argument("-o", "--output", required=True, help="a .csv, .parquet or .jsonl file")
     export.add_argument("-t", "--type", help="one record type, such as val_epoch; by default all")

@@ -16,7 +16,7 @@ from meters._cli.files import reading, writing
 from meters._cli.watch import follow
 from meters._display import shown
 from meters._errors import MetersWarning
-from meters.logs import Log, Runs, _find, _markup
+from meters.logs import Log, Runs, _find, _league, _markup
 from meters.logs._export import WRITERS
 from meters.logs._load import one_run_in
 from meters.logs._report import report as as_page
@@ -60,7 +60,7 @@ def summary(options: Namespace) -> int:
 
 def check(options: Namespace) -> int:
     """Of a file with several runs, the last is checked."""
-    runs, results = _read_runs(options.logs), []
+    runs, results = _read_runs(options), []
     failures = set(options.fail_on or ("crashed", "diverged", "stopped"))
     for log in runs.values():
         if (file := log._contents.files[0]).next_run == math.inf:
@@ -84,17 +84,16 @@ def watch(options: Namespace) -> int:
 
 
 def runs(options: Namespace) -> int:
-    found = _read_runs(options.logs)
+    found = _read_runs(options)
     print(_markup.FORMATS[options.format](found._rows(options.group)))
-    for entry in found._entries if options.group else ():
-        if entry.status not in ("finished", "ended"):
-            _say(f"left out: {entry.name} ({entry.status})")
+    for name, reason in _league.left_out(found._entries).items() if options.group else ():
+        _say(f"left out: {name} ({reason})")
     return OK
 
 
 def report(options: Namespace) -> int:
     with writing(options.output, options.logs, (".html", ".htm")) as path:
-        page = as_page(_read_runs(options.logs))
+        page = as_page(_read_runs(options))
         with open(path, "w", encoding="utf-8", errors="replace") as file:
             file.write(page)
     return OK
@@ -136,11 +135,11 @@ def validate(options: Namespace) -> int:
 
 def plot(options: Namespace) -> int:
     with writing(options.output, options.logs, (".png", ".svg", ".pdf", ".jpg")) as path:
-        many = any(map(_find.is_folder, options.logs))
-        source = _read_runs(options.logs) if many else _read(options.logs)
-        source.plot(*options.keys or (), x=options.x, log_y=options.log_y, smooth=options.smooth).savefig(
-            path
-        )
+        keys, look = options.keys or (), {"x": options.x, "log_y": options.log_y, "smooth": options.smooth}
+        if options.group or any(map(_find.is_folder, options.logs)):
+            _read_runs(options).plot(*keys, group=options.group, **look).savefig(path)
+        else:
+            _read(options.logs).plot(*keys, **look).savefig(path)
     return OK
 
 
@@ -187,10 +186,10 @@ def _read(paths: Sequence[str]) -> Log:
     return log
 
 
-def _read_runs(paths: Sequence[str]) -> Runs:
-    with reading(paths) as on_read:
+def _read_runs(options: Namespace) -> Runs:
+    with reading(options.logs) as on_read:
         try:
-            return Runs(paths, on_read)
+            return Runs(options.logs, on_read, stale=options.stale)
         except EmptyLog as error:  # Status 1 would say that a run is unhealthy.
             raise ValueError(str(error)) from None
 

@@ -80,9 +80,14 @@ def figure(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 and math.isfinite(value) else f"{value:.3g}"
 
 
+def is_loss(key: str) -> bool:
+    """Not a part of a loss, such as `loss_bbox`, nor a best, nor `loss_max`."""
+    return "loss" in key.lower() and not key.startswith(("min_", "max_", "loss_"))
+
+
 def loss_key(keys: Iterable[str]) -> str | None:
     """`loss`; or in a log without one, such as Ultralytics', the first of its losses."""
-    losses = [key for key in keys if "loss" in key.lower() and not key.startswith(("min_", "max_", "loss_"))]
+    losses = list(filter(is_loss, keys))
     return next((key for key in ("loss", "total_loss", *losses) if key in losses), None)
 
 

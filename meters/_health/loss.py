@@ -118,46 +118,84 @@ class Rise:
         has_fallen = fall > 3 * noise and base - self._lowest < fall / 4
         swing = 0.0 if has_fallen else 2 * (self._highest - self._lowest)
         self._limit = base + max(_RISE * abs(base), 2.5 * noise, _NEGLIGIBLE * fall, swing)
-        if self._first > 0:  # A climb that is too slow for the above.
+        if 0 < self._lowest < 0.8 * self._first:  # It has fallen, and may climb too slowly for the above.
             self._limit = min(self._limit, max(10 * self._first, self._lowest + 10 * noise))
             self._base = min(base, self._first) if self._limit <= base else base
 
 
-class Loss:
-    def __init__(self, key: str) -> None:
-        self.key = key
-        self._spikes, self._rise = Spikes(key), Rise(key)
-        self._nan_since: Place | None = None
-        self._nans = 0
-        self.last: float | None = None
+class Blowup:
+    """A loss that grows from its very start, and so has no level to be held against."""
 
-    def add(self, place: Place, value: float, peak: float) -> list[Sign]:
-        found = []
-        if self._nan_since is not None:
-            detail = f"{self.key} was NaN or infinite, and came back at {place}. {_ADVICE}"
-            found.append(Sign("spike", self.key, self._nan_since, detail))
-            self._nan_since, self._nans = None, 0
-        self.last = value
-        if spike := self._spikes.add(place, value, peak):
-            found += [] if self._rise.sign else [spike]
-        if sign := self._rise.add(place, value):
-            found.append(sign)
-        return found
+    def __init__(self, key: str) -> None:
+        self._key = key
+        self._first: float | None = None
+        self._since: Place | None = None
+        self._count = 0
+        self.sign: Sign | None = None
+
+    def add(self, place: Place, value: float) -> Sign | None:
+        first = self._first = value if self._first is None else self._first
+        if first <= 0 or value <= 100 * first + 10:
+            self._since, self._count, self.sign = None, 0, None
+            return None
+        self._since, self._count = self._since or place, self._count + 1
+        if self._count >= 3:
+            detail = f"{self._key} has risen to {figure(value)}, from {figure(first)} at the start. {_ADVICE}"
+            self.sign = Sign("diverged", self._key, self._since, detail)
+        return self.sign if self._count == 3 else None
+
+
+class Nans:
+    """A loss that is NaN or infinite. `label` names it in messages."""
+
+    def __init__(self, key: str, label: str | None = None) -> None:
+        self._key, self._label = key, label or key
+        self._last: float | None = None
+        self._count = 0
+        self.sign: Sign | None = None
+
+    def add(self, place: Place, value: float) -> list[Sign]:
+        """Returns a spike, if the loss has come back."""
+        sign, self.sign, self._count, self._last = self.sign, None, 0, value
+        if sign is None:
+            return []
+        return [
+            sign._replace(
+                kind="spike", detail=f"{self._label} was NaN or infinite, and came back at {place}. {_ADVICE}"
+            )
+        ]
 
     def add_nonfinite(self, place: Place, count: int) -> list[Sign]:
-        self._nan_since = self._nan_since or place
-        before, self._nans = self._nans, self._nans + count
-        return [sign] if before < _NANS <= self._nans and (sign := self.state()) else []
+        after = "" if self._last is None else f", after {figure(self._last)}"
+        detail = f"{self._label} is NaN or infinite{after}. {_ADVICE}"
+        self.sign = self.sign or Sign("diverged", self._key, place, detail)
+        before, self._count = self._count, self._count + count
+        return [self.sign] if before < _NANS <= self._count else []
+
+
+class Loss:
+    """All of the above, for a run's main loss."""
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self._spikes, self._rise, self._blowup, self.nans = Spikes(key), Rise(key), Blowup(key), Nans(key)
+
+    def add(self, place: Place, value: float, peak: float) -> list[Sign]:
+        found, had_diverged = self.nans.add(place, value), self._rise.sign or self._blowup.sign
+        spike, rise = self._spikes.add(place, value, peak), self._rise.add(place, value)
+        blowup = self._blowup.add(place, value)
+        # One divergence is told once, whichever rule sees it first.
+        if not had_diverged and (new := blowup or rise or spike):
+            found.append(new)
+        elif rise and rise.kind == "spike":
+            found.append(rise)
+        return found
 
     def state(self) -> Sign | None:
         """What holds at the last record."""
-        if self._nan_since is not None:
-            before = "" if self.last is None else f", after {figure(self.last)}"
-            return Sign(
-                "diverged", self.key, self._nan_since, f"{self.key} is NaN or infinite{before}. {_ADVICE}"
-            )
-        if self._rise.sign or not (spike := self._spikes.open):
-            return self._rise.sign
+        spike, sign = self._spikes.open, self.nans.sign or self._rise.sign or self._blowup.sign
+        if sign or not spike:
+            return sign
         if self._spikes.length >= 3:
             return spike._replace(kind="diverged", detail=f"{spike.detail}, and has stayed up. {_ADVICE}")
         return spike._replace(detail=f"{spike.detail}, and hasn't come back yet")

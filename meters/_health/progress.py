@@ -21,7 +21,8 @@ class Progress:
         self.train: Wire = {}  # The last train record.
         self.time: float | None = None  # Of the last record.
         self.error: str | None = None
-        self.was_closed = False
+        self.was_opened = self.was_closed = False
+        self._last_step: int | None = None  # By a `run_end`.
         self._gaps: deque[float] = deque(maxlen=500)
 
     def add(self, wire: Wire, place: Place) -> None:
@@ -33,7 +34,9 @@ class Progress:
         elif (dt := number(wire.get("dt"))) and kind == "train_iter":
             iterations = (place.step or place.iter or 0) - (self.place.step or self.place.iter or 0)
             self._gaps.append(dt * max(iterations, 1))
+        self.was_opened = self.was_opened or kind == "run_start"
         if kind == "run_end":
+            self._last_step = place.step
             self.was_closed, self.error = (
                 True,
                 self.error or (str(wire["error"]) if wire.get("error") else None),
@@ -42,8 +45,14 @@ class Progress:
             self.place, self.train, self.was_closed, self.error = place, wire, False, None
         elif kind == "run_start" and self.was_closed:
             self.was_closed, self.error = False, None
-        elif not self.train:
+        elif not self.train and kind != "run_start":
             self.place = place
+
+    @property
+    def end(self) -> Place:
+        """Steps may have followed the last log point."""
+        is_later = self.was_closed and (self._last_step or 0) > (self.place.step or 0)
+        return self.place._replace(step=self._last_step) if is_later else self.place
 
     @property
     def eta(self) -> float | None:
@@ -62,7 +71,9 @@ class Progress:
             return (epoch - 1 + within if epochs is None else epochs) / max_epoch
         eta, elapsed = self.eta, number(self.train.get("elapsed"))
         if eta is not None and eta <= 0:
-            return 1.0
+            # It is in whole seconds. A meter that would have written a `run_end` may have been killed.
+            is_cut = self.was_opened and self.train["_type"] == "train_iter" and iteration != epoch_iters
+            return 0.99 if is_cut else 1.0
         return elapsed / (elapsed + eta) if eta is not None and elapsed and elapsed > 0 else None
 
     def usual_stale(self) -> float:
@@ -86,7 +97,9 @@ class Progress:
             return "finished"
         if age is not None and age != math.inf and age < (self.usual_stale() if stale is None else stale):
             return "running"
-        if self._is_at_last_log_point():
+        if self.was_opened and not self.train and self.place == Place():
+            return "stopped"
+        if not self.was_opened and self._is_at_last_log_point():
             return "finished"
         return "ended" if done is None and self.eta is None else "stopped"
 

@@ -9,6 +9,7 @@ from meters.schemas._base import Wire
 
 _RECENT = 10  # Records, nearly all of which must be slow.
 _SLOWER = 1.5
+_JITTER = 0.002  # Seconds that a busy machine adds to any step.
 _FEWEST = 5  # Earlier records to compare with.
 _DATA_SHARE = 0.4
 
@@ -69,7 +70,12 @@ class Speed:
         for records in (self._early, list(self._older)):
             times = sorted(each.dt for each in records)
             # Above the usual hiccups too, but not above a slow start.
-            limits.append((max(_SLOWER * middle(times), 1.1 * times[len(times) * 3 // 4]), records))
+            limits.append(
+                (
+                    max(_SLOWER * middle(times), middle(times) + _JITTER, 1.1 * times[len(times) * 3 // 4]),
+                    records,
+                )
+            )
         self._limit, self._usual = min(limits, key=lambda each: each[0])
 
     def _add_share(self, share: float, place: Place) -> Sign | None:

@@ -36,6 +36,7 @@ class Best(NamedTuple):
     key: str
     value: float
     row: int
+    is_lowest: bool
 
 
 def val_table(store: Store) -> Table:
@@ -80,7 +81,12 @@ def bests(table: Table, rows: Column) -> list[Best]:
                 values = np.where(table.nonfinite[key][own] > 0, np.nan, values)
             if not np.isnan(values).all():
                 index = np.nanargmin(values if followed.startswith("min_") else -values)
-                found.append((not stated, Best(name, key, float(values[index]), int(own[index]))))
+                found.append(
+                    (
+                        not stated,
+                        Best(name, key, float(values[index]), int(own[index]), followed.startswith("min_")),
+                    )
+                )
                 break
     return [best for _, best in sorted(found, key=lambda each: each[0])]
 

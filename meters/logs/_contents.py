@@ -52,7 +52,8 @@ class Contents:
     def health(self, stale: float | None = None, *, status_only: bool = False) -> Health:
         """Of the last run."""
         monitor, every = Monitor(status_only=status_only), self.table()
-        wires = self.store.wires(list(self.store.counts), monitor.reads)
+        nulls = set(every.with_nulls)
+        wires = self.store.wires(list(self.store.counts), lambda key: key in nulls or monitor.reads(key))
         for wire in compress(wires, self.history.in_last_run[every.order].tolist()):
             monitor.add(wire)
         file = self.files[every.files[-1] if len(every) else -1]

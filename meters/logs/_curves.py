@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from meters._display import shown
-from meters._health.finding import loss_key
+from meters._health.finding import is_loss
 from meters.logs._best import bests, val_sets
 from meters.logs._contents import Contents
 from meters.logs._places import Places
@@ -143,7 +143,8 @@ def checked_keys(keys: Sequence[str], runs: Sequence[Curves]) -> Sequence[str]:
             raise ValueError(
                 f"the log has no numbers under {key!r} to plot; it has {shown(', '.join(known()[:30]))}"
             )
-    usual = dict.fromkeys([loss_key(every) or "loss", *[best.key for run in runs for best in run.bests][:1]])
+    losses = ["loss"] if "loss" in every else list(filter(is_loss, every))[:2]  # A GAN has two.
+    usual = dict.fromkeys([*losses, *[best.key for run in runs for best in run.bests][:1]])
     keys = keys or list(filter(has, usual)) or list(filter(is_measurement, known()))[:2]
     if not keys:
         raise ValueError("the log has no train records and no val or test epochs with numbers to plot")

@@ -10,6 +10,7 @@ import numpy as np
 
 from meters._display import shown
 from meters._health.progress import Status
+from meters.logs._best import bests, val_table
 from meters.logs._contents import Contents
 from meters.logs._find import natural
 from meters.logs._frames import as_text
@@ -29,6 +30,7 @@ class Entry(NamedTuple):
     best: BestData | None
     config: dict[str, Any]
     figures: dict[str, Any]
+    is_lower_better: bool
 
 
 class Members(NamedTuple):
@@ -44,7 +46,7 @@ class Members(NamedTuple):
         return f"{name} (n={len(self.finished)}{f', {len(self.others)} left out' * bool(self.others)})"
 
 
-def entry(name: str, run: Contents) -> Entry:
+def entry(name: str, run: Contents, stale: float | None) -> Entry:
     place, best = progress(run), next(iter(best_epochs(run)), None)
     figures: dict[str, Any] = {"epoch": place["epoch"], "step": place["step"]}
     figures |= {
@@ -53,7 +55,9 @@ def entry(name: str, run: Contents) -> Entry:
         "best_epoch": best and best["epoch"],
     }
     figures |= {"elapsed": _elapsed(run), "samples_per_sec": speed(run)["samples_per_sec"]}
-    return Entry(name, run.health(status_only=True).status, best, run.config, figures)
+    val = val_table(run.store)
+    is_lower = any(each.is_lowest for each in bests(val, run.history.current[val.order])[:1])
+    return Entry(name, run.health(stale, status_only=True).status, best, run.config, figures, is_lower)
 
 
 def run_rows(entries: Sequence[Entry]) -> Rows:
@@ -66,12 +70,9 @@ def run_rows(entries: Sequence[Entry]) -> Rows:
 
 
 def group_rows(entries: Sequence[Entry], group: Group) -> Rows:
-    """A finished run with no best, or with a best by another key than most have, is left out too."""
-    rows = []
-    keys = Counter(each.best["key"] for each in entries if each.best)
-    key = keys.most_common(1)[0][0] if keys else None
+    rows, key = [], _usual_key(entries)
     for values, finished, others in grouped(entries, group):
-        bests = [each.best["value"] for each in finished if each.best and each.best["key"] == key]
+        bests = [each.best["value"] for each in finished if each.best and not _flaw(each, key)]
         figures = {
             "n": len(bests),
             "best_key": key,
@@ -83,6 +84,33 @@ def group_rows(entries: Sequence[Entry], group: Group) -> Rows:
             {f"config/{name}" if name in figures | TYPES else name: x for name, x in values.items()} | figures
         )
     return rows
+
+
+def left_out(entries: Sequence[Entry]) -> dict[str, str]:
+    """The runs that count in no mean, each with the reason."""
+    key = _usual_key(entries)
+    return {each.name: flaw for each in entries if (flaw := _flaw(each, key))}
+
+
+def winner(entries: Sequence[Entry]) -> Entry | None:
+    """The run with the best best, of those whose key is the usual one."""
+    key = _usual_key(entries)
+    values = [(each.best["value"], each) for each in entries if each.best and each.best["key"] == key]
+    choose = min if values and values[0][1].is_lower_better else max
+    return choose(values, key=lambda pair: pair[0])[1] if len(values) > 1 else None
+
+
+def _usual_key(entries: Sequence[Entry]) -> str | None:
+    keys = Counter(each.best["key"] for each in entries if each.best)
+    return keys.most_common(1)[0][0] if keys else None
+
+
+def _flaw(entry: Entry, key: str | None) -> str | None:
+    if entry.status not in ("finished", "ended"):
+        return entry.status
+    if entry.best is None:
+        return "no val result"
+    return None if entry.best["key"] == key else f"its best is by {entry.best['key']}, not {key}"
 
 
 def grouped(entries: Sequence[Entry], group: Group) -> list[Members]:

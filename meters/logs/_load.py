@@ -1,6 +1,7 @@
 """Paths, read into contents. A folder is searched."""
 
 import errno
+import math
 import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from meters.logs._read import Reader
 from meters.logs._source import EmptyLog, Problem
 from meters.logs._store import Store
 
+_CRASHED = "has no records, and ends in a crash"
 # Of several logs of one run, the first here tells most.
 _RICHEST = ("meters", "Lightning", "Ultralytics", "YOLOv5", "timm", "MMEngine", "Transformers", "Keras")
 
@@ -52,7 +54,9 @@ def search(folder: str, on_read: OnRead | None = None) -> Iterator[Loaded | Prob
         result = try_one(path, on_read)
         if isinstance(result, Loaded):
             found.append(result)
-        elif _find.is_named_as_a_log(path) and ("holds no records" not in result.reason or ".jsonl" in path):
+        elif result.reason.startswith(_CRASHED) or (
+            _find.is_named_as_a_log(path) and ("holds no records" not in result.reason or ".jsonl" in path)
+        ):
             yield result
     if len({each.contents.files[0].format for each in found}) == 1 and not any(map(_is_events, found)):
         yield from found
@@ -75,6 +79,8 @@ def try_one(path: str, on_read: OnRead | None) -> Loaded | Problem:
         if store.counts:
             return Loaded(Contents(store, [file]), reader.problems)
         reason = reader.explain_no_records() if not reader.problems else str(about(reader.problems))
+        if crash := reader.crashes.between(0, math.inf):
+            reason = f"{_CRASHED}: {crash}"
     except (OSError, ValueError, ImportError) as error:
         reason = getattr(error, "strerror", None) or str(error)
     return Problem(0, reason.removeprefix(reader.name).lstrip(": "), reader.name)

@@ -10,10 +10,11 @@ import numpy as np
 from meters._display import Grid, as_html, shown
 from meters._errors import require
 from meters.logs._curves import Curve, Curves, axis_label, checked_keys, usual_range
-from meters.logs._league import differing
+from meters.logs._league import differing, winner
 from meters.logs._markup import grid
 from meters.logs._places import shared_unit
 from meters.logs._runs import Runs
+from meters.logs._summary import best_text
 
 _POINTS = 120_000  # On the whole page, at about 17 bytes each. Plotly's own script takes 5 MB.
 _ALSO = ("loss_max", "lr", "grad_norm", "dt")
@@ -40,9 +41,12 @@ p {{ color: #555 }}
 
 
 def report(runs: Runs) -> str:
-    findings = [(name, each.message) for name, log in runs.items() for each in log.check().findings]
+    findings = [
+        (name, each.message) for name, log in runs.items() for each in log.check(runs._stale).findings
+    ]
     unread = [(each.file, each.line or None, each.reason) for each in runs.problems[:100]]
     body = [
+        *_winner(runs),
         *_section("Runs", grid(runs._rows())),
         *_section("Findings", Grid(findings, ("run", "finding")), "No rule found anything."),
         "<h2>Curves</h2>",
@@ -52,6 +56,12 @@ def report(runs: Runs) -> str:
     ]
     title = escape(shown(next(iter(runs)))) if len(runs) == 1 else f"{len(runs)} training runs"
     return _PAGE.format(title=title, body="\n".join(body))
+
+
+def _winner(runs: Runs) -> Iterator[str]:
+    if (best := winner(runs._entries)) and best.best:
+        text = f"{best_text(best.best)} ({best.status})"
+        yield f"<p>The best run is <b>{escape(shown(best.name))}</b>, with {escape(shown(text))}.</p>"
 
 
 def _section(title: str, table: Grid, if_empty: str = "") -> Iterator[str]:

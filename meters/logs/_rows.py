@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeGuard
 
 from meters.schemas._base import Wire
 from meters.schemas._fields import LONGEST_ETA
+from meters.schemas._records import MODEL_OF_TYPE
 
 _OWNERS = {"train": "train", "training": "train", "test": "test"}
 _OWNERS |= dict.fromkeys(("val", "valid", "validation", "eval"), "val")
@@ -32,7 +33,7 @@ PLACE_KEYS = frozenset({"epoch", "step", "iter"})
 
 
 class Row(NamedTuple):
-    """None is an absent value. A row with a `_type` is a record already."""
+    """None is an absent value. A row with one of our `_type`s is a record already."""
 
     line: int
     values: dict[str, Any]
@@ -69,7 +70,7 @@ class Rule:
         self._train_place: list[tuple[float, float]] = []  # The last epoch and step that were learned from.
 
     def records(self, rows: Sequence[Row]) -> Iterator[tuple[int, Wire]]:
-        split = [row.values if "_type" in row.values else _split(row) for row in rows]
+        split = [row.values if str(row.values.get("_type")) in MODEL_OF_TYPE else _split(row) for row in rows]
         self._learn([each for each in split if isinstance(each, tuple)])
         for row, each in zip(rows, split, strict=True):
             for wire in self._wires(row.span, *each) if isinstance(each, tuple) else (each,):

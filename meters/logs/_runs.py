@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,7 @@ from meters.logs._bytes import OnRead
 from meters.logs._formats import NAMES
 from meters.logs._league import Entry, Group, Rows
 from meters.logs._load import Loaded, about, search, try_one
-from meters.logs._log import Axis, Log, Path, checked_paths, distinct
+from meters.logs._log import Axis, Log, Path, checked_paths, checked_stale, distinct
 from meters.logs._plot import plot
 from meters.logs._source import EmptyLog, Problem
 from meters.logs._table import Column
@@ -25,13 +26,13 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def read_runs(paths: Path | Iterable[Path]) -> "Runs":
+def read_runs(paths: Path | Iterable[Path], *, stale: float | timedelta | None = None) -> "Runs":
     """Read many runs, from folders, globs or files. A folder is searched for logs of any format.
 
     A file with several runs from the start gives several. One that can't be read is in `problems`, with a
-    warning, and stops nothing.
+    warning, and stops nothing. `stale` is as for `Log.check`; 0 says that no run is still going.
     """
-    return Runs(paths)
+    return Runs(paths, stale=stale)
 
 
 class Runs(Displayed, Mapping[str, Log]):
@@ -40,7 +41,14 @@ class Runs(Displayed, Mapping[str, Log]):
     problems: list[Problem]
     """The files that couldn't be read, with a `line` of 0, and the unread lines of the others."""
 
-    def __init__(self, paths: Path | Iterable[Path], _on_read: OnRead | None = None) -> None:
+    def __init__(
+        self,
+        paths: Path | Iterable[Path],
+        _on_read: OnRead | None = None,
+        *,
+        stale: float | timedelta | None = None,
+    ) -> None:
+        self._stale = checked_stale(stale)
         given = checked_paths("paths", paths)[0]
         found: dict[str, Loaded] = {}
         self.problems = []
@@ -116,12 +124,12 @@ class Runs(Displayed, Mapping[str, Log]):
             for each in _league.grouped(self._entries, group)
         }
         if not any(groups.values()):
-            raise ValueError("no run has finished, so no group has a mean; plot them without group=")
+            raise ValueError("no run has finished, so no group has a mean; if all have, pass stale=0")
         return plot(groups, keys, x=x, log_y=log_y, smooth=smooth, with_bands=True)
 
     @cached_property
     def _entries(self) -> list[Entry]:
-        return [_league.entry(name, log._contents) for name, log in self.items()]
+        return [_league.entry(name, log._contents, self._stale) for name, log in self.items()]
 
     def _rows(self, group: Group | None = None) -> Rows:
         return _league.run_rows(self._entries) if group is None else _league.group_rows(self._entries, group)

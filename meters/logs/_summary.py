@@ -131,7 +131,7 @@ def best_epochs(contents: Contents) -> list[BestData]:
     table, found = val_table(contents.store), list[BestData]()
     chosen = bests(table, contents.history.current[table.order])
     epochs, steps = _val_places(contents, table) if chosen else (np.zeros(0), np.zeros(0))
-    for name, key, value, row in chosen:
+    for name, key, value, row, _ in chosen:
         epoch, step, file = _whole(epochs[row]), _whole(steps[row]), contents.files[table.files[row]].name
         found.append(BestData(name=name, key=key, value=value, epoch=epoch, step=step, file=file))
     return found

@@ -163,7 +163,7 @@ def test_a_text_log_that_ends_in_a_crash_quotes_it(tmp_path, end, quote):
 def test_a_run_that_died_is_crashed_and_shows_no_eta(tmp_path):
     def run():
         with TrainMeter(max_steps=1000, sinks=tmp_path / "log", config={}) as meter:
-            for _ in meter.track(range(20)):
+            for _ in meter.track(range(23)):
                 meter.update_stats(loss=1.0)
             raise RuntimeError("no luck")
 
@@ -171,7 +171,7 @@ def test_a_run_that_died_is_crashed_and_shows_no_eta(tmp_path):
         run()
     summary = read_log(tmp_path / "log").summary()
     assert next(iter(summary.items())) == ("status", "crashed")
-    assert summary["findings"][0]["message"] == "crashed at step 20: RuntimeError: no luck"
+    assert summary["findings"][0]["message"] == "crashed at step 23: RuntimeError: no luck"
     assert "eta" not in str(summary).replace(str(tmp_path), "")
 
 
@@ -227,3 +227,54 @@ def test_the_rules_hold_no_more_after_ten_times_the_records():
         monitor.add({"_type": "val_epoch", "step": step, "loss": 1.0, "name": str(step)})
         sizes += [len(pickle.dumps(monitor))] if step in (2000, 20_000) else []
     assert sizes[1] < 1.2 * sizes[0]
+
+
+@pytest.mark.parametrize("records", [6, 40])
+def test_a_loss_that_grows_from_its_start_has_diverged(records):
+    alerts, found = findings(steps([2.0 * 30**n for n in range(records)]))
+    assert [each.kind for each in alerts] == [each.kind for each in found] == ["diverged"]
+
+
+@quiet
+@pytest.mark.parametrize(
+    ("update", "key"),
+    [
+        (lambda step: {"extra": {"d": 1.0, "g": math.nan if step >= 20 else 1.0}}, "g"),
+        (lambda step: {"extra": {"d_loss": 1.0, "g_loss": math.nan if step >= 20 else 1.0}}, "g_loss"),
+        (lambda step: {"loss": math.nan if step >= 41 else 1.0}, "loss"),
+        (lambda step: {"loss": math.nan if step % 3 == 1 else 1.0, "grad_norm": math.inf}, None),
+    ],
+)
+def test_a_nan_in_any_loss_is_found_after_the_last_log_point_too(tmp_path, update, key):
+    meter = TrainMeter(max_epoch=1, sinks=tmp_path / "log")
+    for step in meter.track(range(49 if key else 45)):
+        meter.update_stats(**update(step))
+    meter.log_epoch_stats()
+    found = read_log(tmp_path / "log").check().findings
+    assert [(each.kind, each.key) for each in found] == ([("diverged", key)] if key else [])
+
+
+def test_a_val_loss_that_turns_nan_has_diverged(tmp_path):
+    def status(*losses):
+        passes = [{"_type": "val_epoch", "step": 10, "loss": loss} for loss in losses]
+        return check(tmp_path, steps([1.0]) + passes).status
+
+    assert [status(1.0, math.nan), status(math.nan, math.nan), status(1.0, math.nan, 1.0)] == [
+        "diverged",
+        "running",
+        "running",
+    ]
+
+
+@pytest.mark.parametrize("done", [0, 500])
+def test_a_fast_run_that_was_killed_is_stopped_whatever_its_eta(tmp_path, done):
+    start = {"_type": "run_start", "_v": 1, "step": 0}
+    last = {
+        "_type": "train_iter",
+        "step": 500,
+        "epoch": "1",
+        "iter": "500/1000",
+        "eta": "0:00:00",
+        "dt": 0.001,
+    }
+    assert check(tmp_path, [start, last] if done else [start], stale=0).status == "stopped"

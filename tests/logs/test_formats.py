@@ -275,6 +275,12 @@ def test_transformers_zero_loss_with_a_nan_norm_is_a_divergence(read):
     assert [read(text).check().status for text in (rows[0], "".join(rows))] == ["running", "diverged"]
 
 
+def test_another_type_is_no_row(read):
+    assert read(lines({"_type": "cfg", "step": 1, "lr": 0.5}, {"step": 2, "lr": 0.5})).counts == {
+        "train_iter": 1
+    }
+
+
 def test_another_tools_null_is_absent_and_its_nan_is_counted(read):
     assert read('{"step": 1, "loss": NaN, "acc": null}').summary()["nonfinite"] == {"loss": 1}
 
@@ -405,7 +411,9 @@ def test_a_value_of_any_type_never_crashes_a_format(read, name, data):
     rows = state["log_history"] if state else [json.loads(line) for line in text.splitlines() * 3]
     for _ in range(3):
         row = data.draw(st.sampled_from(rows))
-        row[data.draw(st.sampled_from([*row, "name", "rank", "max_epoch", "epochs_done"]))] = data.draw(ODD)
+        row[data.draw(st.sampled_from([*row, "name", "_type", "rank", "max_epoch", "epochs_done"]))] = (
+            data.draw(ODD)
+        )
     log = read(json.dumps(state, indent=1) if state else lines(*rows))
-    assert len(log.to_polars()) == sum(log.counts.values())
+    assert len(log.to_polars()) == len(list(log.records())) == sum(log.counts.values())
     json.dumps(log.summary(), allow_nan=False)

@@ -164,7 +164,13 @@ def test_the_report_has_everything_and_loads_nothing(sweep, tmp_path):
     assert main(["report", sweep, "-o", "report.html"]) == 0
     page = (tmp_path / "report.html").read_text()
     own = re.sub(r"(?s)<script[^>]*>.*?</script>", "", page)
-    for part in ("lr0.03/seed2", "diverged since step 22", "config/optim/lr", "tiny", "default-src 'none'"):
+    for part in (
+        "best run is <b>lr0.03/seed0</b>",
+        "diverged since step 22",
+        "config/optim/lr",
+        "tiny",
+        "default-src 'none'",
+    ):
         assert part in own
     assert not re.search(r"<script[^>]* src=", page[:5000])
     assert "http" not in own.replace("http-equiv", "")
@@ -190,3 +196,18 @@ def test_a_tilde_a_quoted_pattern_and_a_closed_stdin(sweep, tmp_path, monkeypatc
         2,
         "meters: standard input is closed, so - can't be read; name a file\n",
     )
+
+
+def test_a_job_that_died_before_its_first_record_is_reported(sweep, tmp_path, capsys):
+    (tmp_path / "sweep/lr0.03/job.err").write_text(
+        "Traceback (most recent call last):\nMemoryError: no room\n"
+    )
+    assert main(["check", "sweep/lr0.03"]) == 2
+    assert "job.err is left out: has no records, and ends in a crash: MemoryError" in capsys.readouterr().err
+
+
+def test_fresh_logs_with_no_total_count_once_they_are_stale(tmp_path):
+    for name, loss in (("a", 1.5), ("b", 2.5)):
+        (tmp_path / f"{name}.csv").write_text(f"epoch,val_loss\n1,{loss}\n")
+    tables = [read_runs(tmp_path, stale=stale).table(group=len) for stale in (None, 0)]
+    assert [(table["n"][0], table["left_out"][0]) for table in tables] == [(0, 2), (2, 0)]

@@ -101,7 +101,8 @@ def _cells(line: bytes, delimiter: str) -> list[str] | None:
 
 
 def _is_header(cells: list[str]) -> bool:
-    if len(cells) < 2 or cells[0][:1].isdigit():
+    # A table with a `_type` is our own export, which has lost too much to be read back.
+    if len(cells) < 2 or cells[0][:1].isdigit() or cells[0] == "_type":
         return False
     return any(split_key(cell)[1] in PLACE_KEYS for cell in cells) and not any(map(_is_number, cells))
 

@@ -34,14 +34,14 @@ class Format:
         return sum(map(cls.knows, sample))
 
     def rows(self, items: Sequence[Item]) -> Iterator[Row]:
-        """The rows of all the items that are new. Any but those of one file's own are left out."""
+        """The rows of all the items that are new. An item that is no row, such as a config, is left out."""
         return (Row(item.line, item.data) for item in items if is_row(item))
 
 
 def is_row(item: Item) -> bool:
     """Whether it has a place in a run, and something measured. Behind other text, that must be a loss."""
     names = [split_key(key)[1] for key, x in item.data.items() if x is not None and not isinstance(x, dict)]
-    if PLACE_KEYS.isdisjoint(names) or PLACE_KEYS.issuperset(names):
+    if PLACE_KEYS.isdisjoint(names) or PLACE_KEYS.issuperset(names) or "_type" in item.data:
         return False
     return item.alone or any("loss" in name and _is_float(item.data, name) for name in names)
 
