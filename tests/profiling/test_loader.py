@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from meters import MetersWarning, read_log
-from meters.logs import _progress
+from meters import MetersWarning, _progress, read_log
 from meters.profiling import benchmark_loader
 from tests.support import ROOT, Collected, python
 
