@@ -19,6 +19,8 @@ from meters.logs._summary import BestData, best_epochs, progress, speed
 Group = str | Sequence[str] | Callable[[str], Hashable]
 Rows = list[dict[str, Any]]
 
+_FINISHED = ("finished", "ended")  # The statuses that count in a mean.
+
 # In pandas, whatever the rows hold.
 TYPES = dict.fromkeys(("epoch", "step", "best_epoch"), "Int64")
 TYPES |= dict.fromkeys(("best", "elapsed", "samples_per_sec", "best_mean", "best_std"), "float64")
@@ -106,7 +108,7 @@ def _usual_key(entries: Sequence[Entry]) -> str | None:
 
 
 def _flaw(entry: Entry, key: str | None) -> str | None:
-    if entry.status not in ("finished", "ended"):
+    if entry.status not in _FINISHED:
         return entry.status
     if entry.best is None:
         return "no val result"
@@ -120,7 +122,7 @@ def grouped(entries: Sequence[Entry], group: Group) -> list[Members]:
         values = {name: _cell(each.config.get(key)) for name, key in keys.items()}
         values = {"group": group(each.name)} if callable(group) else values
         members = groups.setdefault(repr(list(map(_comparable, values.values()))), Members(values, [], []))
-        (members.finished if each.status in ("finished", "ended") else members.others).append(each)
+        (members.finished if each.status in _FINISHED else members.others).append(each)
     return sorted(groups.values(), key=lambda members: list(map(_order, members.values.values())))
 
 

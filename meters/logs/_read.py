@@ -116,7 +116,6 @@ class Reader:
             first, lines = chunk
             decoder = self._decoder = self._decoder or self._decoder_for(lines)
             if not self._waiting and (self._format is None or self.is_typed) and (ours := _only_ours(lines)):
-                self._sample += [Item(first, ours[0])] if self._format is None else []
                 self._format, self._has_given = self._format or Meters(), True
                 yield ours, range(first, first + len(lines))
                 continue

@@ -16,6 +16,7 @@ from meters.logs._formats import NAMES
 from meters.logs._league import Entry, Group, Rows
 from meters.logs._load import Loaded, about, search, try_one
 from meters.logs._log import Axis, Log, Path, checked_paths, checked_stale, distinct
+from meters.logs._markup import grid
 from meters.logs._plot import plot
 from meters.logs._source import EmptyLog, Problem
 from meters.logs._table import Column
@@ -135,8 +136,7 @@ class Runs(Displayed, Mapping[str, Log]):
         return _league.run_rows(self._entries) if group is None else _league.group_rows(self._entries, group)
 
     def _grids(self) -> list[Grid]:
-        rows = self._rows()
-        return [Grid([list(row.values()) for row in rows], list(rows[0]))]
+        return [grid(self._rows())]
 
     def _tables(self, kind: str | None) -> Iterator[dict[str, Column]]:
         having = {name: log for name, log in self.items() if kind is None or kind in log.counts}
