@@ -1,7 +1,6 @@
 """Updates that are still on a device, and those that came after them."""
 
-import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -9,22 +8,26 @@ import numpy as np
 
 from meters._meter.update import Update
 from meters._runtime import devices
-from meters._runtime.arrays import fetch, is_tensor, loaded_torch
+from meters._runtime.arrays import HostArray, fetch, is_tensor, loaded_torch
 
 MOST_UPDATES = 256
 MOST_BYTES = 64 * 2**20
 
-_Kind = tuple[
-    Any, Any, bool
-]  # Tensors that one operation can join: device, dtype, and whether they have axes.
+_Place = tuple[Any, Any, Any]  # A dict or list of an update, a key there, and the shape of its tensor.
 
 
-class _Place(NamedTuple):
-    """Stands for a tensor, which is now a part of a pack."""
+class _Pack(NamedTuple):
+    """A flat copy of some of an update's tensors, and the places that they were taken from."""
 
-    kind: _Kind
-    start: int
-    shape: tuple[int, ...]
+    tensor: Any
+    places: list[_Place]
+
+    def put_back(self, flat: HostArray) -> None:
+        start = 0
+        for holder, key, shape in self.places:
+            end = start + shape.numel() if shape else start + 1
+            holder[key] = flat[start:end].reshape(shape) if shape else flat.item(start)
+            start = end
 
 
 class Backlog:
@@ -33,7 +36,7 @@ class Backlog:
         self.reset()
 
     def reset(self) -> None:
-        self.waiting: deque[tuple[Update, dict[_Kind, Any]]] = deque()
+        self.waiting: deque[tuple[Update, list[_Pack]]] = deque()
         self._bytes = 0
 
     @property
@@ -45,48 +48,37 @@ class Backlog:
 
         Every operation on a device is a kernel launch, so tensors of one kind are copied together.
         """
-        tensors: dict[_Kind, list[Any]] = {}
-        sizes: dict[_Kind, int] = {}
-
-        def set_aside(value: Any) -> Any:
-            if isinstance(value, np.ndarray):
+        kinds: defaultdict[tuple[Any, Any, bool], tuple[list[Any], list[_Place]]] = defaultdict(
+            lambda: ([], [])
+        )
+        for holder, key, value in update.places():
+            if is_tensor(value):
+                shape = value.shape
+                tensors, places = kinds[value.device, value.dtype, bool(shape)]
+                tensors.append(value.reshape(-1) if len(shape) > 1 else value)
+                places.append((holder, key, shape))
+                holder[key] = None
+            elif isinstance(value, np.ndarray):
+                holder[key] = value.copy()
                 self._bytes += value.nbytes
-                return value.copy()
-            if not is_tensor(value):
-                return value
-            shape = value.shape
-            kind = value.device, value.dtype, bool(shape)
-            start = sizes.get(kind, 0)
-            sizes[kind] = start + value.numel()
-            tensors.setdefault(kind, []).append(value.reshape(-1) if len(shape) > 1 else value)
-            return _Place(kind, start, shape)
-
-        update.convert(set_aside)
-        packs = {}
-        for kind, parts in tensors.items():
-            self.device, dtype, have_axes = kind
-            devices.note_use(self.device.type)
-            packs[kind] = loaded_torch().cat(parts) if have_axes else loaded_torch().stack(parts)
-            self._bytes += sizes[kind] * dtype.itemsize
+        packs, torch = [], loaded_torch()
+        for (device, _, have_axes), (tensors, places) in kinds.items():
+            packs.append(_Pack(torch.cat(tensors) if have_axes else torch.stack(tensors), places))
+            self._bytes += packs[-1].tensor.nbytes
+            if device != self.device:
+                devices.note_use(device.type)
+                self.device = device
         self.waiting.append((update, packs))
 
     def drain(self) -> Iterator[Update]:
         """The updates in order, on the host. This waits for the device."""
         waiting = list(self.waiting)
-        fetched = iter(fetch([pack for _, packs in waiting for pack in packs.values()]))
-
-        def put_back(value: Any) -> Any:
-            if type(value) is not _Place:
-                return value
-            if not value.shape:
-                return arrays[value.kind].item(value.start)
-            return arrays[value.kind][value.start : value.start + math.prod(value.shape)].reshape(value.shape)
-
+        fetched = iter(fetch([pack.tensor for _, packs in waiting for pack in packs]))
         for update, packs in waiting:
             if not self.waiting:
                 break  # A signal handler has drained the rest.
             self.waiting.popleft()
-            arrays = {kind: next(fetched) for kind in packs}
-            update.convert(put_back)
+            for pack in packs:
+                pack.put_back(next(fetched))
             yield update
         self._bytes = 0

@@ -50,7 +50,7 @@ class Keys:
     def reset(self) -> None:
         self.users: dict[str, str] = {}  # This epoch's keys, and the argument that each came by.
         self.of_argument: defaultdict[str, set[str]] = defaultdict(set)  # The same, the other way round.
-        self.has_ranges = False  # Whether one of them is a percentage, or the like.
+        self.has_ranges = False  # Whether a key of `extra` is a percentage, or the like.
         self._arrivals = 0
 
     def claim(self, argument: str, key: str, claims: dict[str, str]) -> None:
@@ -77,7 +77,7 @@ class Keys:
         self.users.update(claims)
         for key, argument in claims.items():
             self.of_argument[argument].add(key)
-        self.has_ranges = self.has_ranges or any(map(patterns_of, claims))
+            self.has_ranges |= argument == "extra" and bool(patterns_of(key))
         self._arrivals += 1
         if self._arrivals > _MOST_ARRIVALS:
             self._once.warn(
@@ -111,7 +111,6 @@ class Keys:
         vector, _, index = key.rpartition("/")
         return vector in self._vectors and index.isdecimal()
 
-    def check_not_computed(self, given: Iterable[str]) -> None:
-        for key in given:
-            if key in self._of_metrics:
-                raise ValueError(f"{key} and preds were both given, and would count twice; pass one")
+    def check_not_computed(self, key: str) -> None:
+        if key in self._of_metrics:
+            raise ValueError(f"{key} and preds were both given, and would count twice; pass one")

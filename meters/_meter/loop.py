@@ -66,9 +66,9 @@ class Loop:
         phase = self.phase
         if phase in CLOCK_OFF:
             self._timer.begin_epoch()
-        elif phase is BETWEEN and not continues and self.open is None:
-            self._timer.drop_iteration()  # A pause since the last iteration has left a stretch behind.
-        self._timer.start(continues or phase is WORKING or (phase is LOADING and self.is_fed))
+        elif not continues and phase is BETWEEN and self.open is None:
+            self._timer.drop_iteration()
+        self._timer.batch_asked(continues or phase is WORKING or (phase is LOADING and self.is_fed))
         self.phase = LOADING
 
     def batch_arrived(self, iteration: int | None = None) -> None:
@@ -77,7 +77,7 @@ class Loop:
             self.phase = WORKING
         elif self.phase in CLOCK_OFF:
             self._begin_unmarked()
-        self._timer.data_arrived()
+        self._timer.batch_arrived()
         if iteration is not None:
             self.open = iteration
 

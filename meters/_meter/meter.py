@@ -186,23 +186,28 @@ class Meter(Generic[IterStats, EpochStats]):
         report = self._report(self._totals.of_span(), self._timer.span, loop.epoch, ended=False)
         try:
             if settings.sync_iters:
-                loop.logged()  # A collective can't be tried again by one rank.
-                terms = settings.terms("iter", loop.epoch) | {"the iteration": loop.iterations}
-                report, _ = self._group.reduce(report, self._totals.take_fault(), terms)
-            elif self._totals.fault and self._group.communicates:
-                self._once.warn(f"{self._totals.fault}. Every rank will raise this at log_epoch_stats")
+                report = self._reduce_span(report)
             elif self._totals.fault:
-                raise ValueError(self._totals.take_fault())
+                self._raise_or_put_off(ValueError(self._totals.take_fault()))
             iteration = write_progress(loop.iterations, loop.epoch_iters)
             wire = iteration_record(settings, self._keys, report, self._locate(), iteration)
         except ValueError as error:
             loop.logged()  # The next record covers this span too.
-            if settings.sync_iters or not self._group.communicates:
-                raise
-            self._totals.refuse(str(error))  # Raised here alone, it would leave the other ranks waiting.
-            self._once.warn(f"{error}. Every rank will raise this at log_epoch_stats")
+            self._raise_or_put_off(error)
             return None
         return self._outbox.post(wire, self._close_span)
+
+    def _reduce_span(self, report: Report) -> Report:
+        self._loop.logged()  # A collective can't be tried again by one rank.
+        terms = self._settings.terms("iter", self._loop.epoch) | {"the iteration": self._loop.iterations}
+        return self._group.reduce(report, self._totals.take_fault(), terms)[0]
+
+    def _raise_or_put_off(self, error: ValueError) -> None:
+        """An error that one rank raised alone would leave the others waiting."""
+        if self._settings.sync_iters or not self._group.communicates:
+            raise error
+        self._totals.refuse(str(error))
+        self._once.warn(f"{error}. Every rank will raise this at log_epoch_stats")
 
     def _close_span(self) -> None:
         self._totals.close_span()
@@ -423,7 +428,7 @@ class Meter(Generic[IterStats, EpochStats]):
                 since_best=self._bests.history.since_best,
                 elapsed=self._timer.elapsed(),
                 pace=self._timer.pace.dump(),
-                per_sample=sorted(self._inputs.per_sample),
+                per_sample=sorted(self._inputs.samples.per_sample),
                 totals=self._totals.dump(),
                 timer=self._timer.dump(),
                 user_keys=self._keys.users,
@@ -441,7 +446,7 @@ class Meter(Generic[IterStats, EpochStats]):
             self._timer.load(stored.elapsed, stored.pace, stored.timer if is_own else None)
             self._bests.keep(History(stored.bests, stored.since_best))
             self._attempt.resume(stored.position.step)
-            self._inputs.load(stored.per_sample)
+            self._inputs.samples.load(stored.per_sample)
             if is_own:
                 self._totals.load(stored.totals)
                 self._keys.accept(stored.user_keys)

@@ -124,10 +124,6 @@ def merged(own: Report, reports: Sequence[Report]) -> Report:
     latest: dict[str, float] = {}
     for report in sorted(reports, key=lambda report: -report.step):
         latest |= {key: value for key, value in report.latest.items() if key not in latest}
-    series: dict[str, list[tuple[Series, int]]] = {}
-    for report in reports:
-        for key, part in report.series.items():
-            series.setdefault(key, []).append((part, step - report.step))
     timed = [report for report in reports if report.seconds["dt"] > 0]
     rates = [{key: each.rate(key) for key in each.sums.counts} for each in timed]
     return replace(
@@ -135,7 +131,7 @@ def merged(own: Report, reports: Sequence[Report]) -> Report:
         step=step,
         shown_step=max(report.shown_step for report in reports),
         eta=max((report.eta for report in reports if report.eta is not None), default=None),
-        series={key: Series.merged(key, parts) for key, parts in series.items()},
+        series=Series.merged([(report.series, step - report.step) for report in reports]),
         latest=latest,
         sums=sum((report.sums for report in reports), Sums()),
         iterations=sum(report.iterations for report in reports),

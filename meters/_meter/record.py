@@ -30,7 +30,7 @@ class Report:
     timestamp: float
     elapsed: float
     eta: float | None
-    series: dict[str, Series]
+    series: Series
     latest: dict[str, float]
     sums: Sums
     iterations: int
@@ -58,8 +58,7 @@ class Report:
 
 def iteration_record(settings: Settings, keys: Keys, report: Report, rank: int, iteration: str) -> Wire:
     wire = _place_and_times(settings, report, iteration)
-    for key, series in report.series.items():
-        wire[key] = series.median(report.step)
+    wire |= report.series.medians(report.step)
     if report.sums.metrics:
         _add_results(wire, settings, keys, report)
     _add_sums_and_memory(wire, settings, report, rank)
@@ -73,7 +72,7 @@ def epoch_record(
 ) -> Wire:
     """`extras` has what each rank gave to `log_epoch_stats`."""
     wire = _place_and_times(settings, report, None)
-    wire |= {key: series.mean() for key, series in report.series.items()}
+    wire |= report.series.means()
     _add_results(wire, settings, keys, report, {key for extra in extras for key in extra})
     if any(metric.for_ava_scripts for metric in settings.metrics):
         wire["cur_epoch"], wire["mode"] = str(report.epoch + 1), settings.mode

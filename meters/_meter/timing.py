@@ -50,15 +50,15 @@ class Times:
 
 
 class Timer:
-    """A stopwatch for the open iteration, and the sums of those that have ended."""
+    """A stopwatch for the open iteration, and the sums of those that have ended.
 
+    The stopwatch is two readings of the clock. To leave some time out is to move both on by that much.
+    """
+
+    _began: float  # The open iteration's start.
+    _asked: float  # Its latest event: the start, or a batch asked for, or its arrival.
     _origin: float | None  # The start of the first iteration.
     _last_end: float
-    # The open iteration's seconds before the running stretch, those of them spent on data, and the reading
-    # at which the present wait for data began.
-    _busy: float
-    _data: float
-    _data_from: float
 
     def __init__(self, log_period: int) -> None:
         self._log_period = log_period
@@ -68,9 +68,9 @@ class Timer:
 
     def reset(self) -> None:
         self.span, self._past = Times(), Times()  # Since the last log point, and the epoch before it.
-        self._running_since: float | None = None
-        self._stopped_at: float | None = None
-        self.drop_iteration()
+        self._is_in_epoch = False
+        self._stopped_at: float | None = 0.0
+        self._began = self._asked = self._data = 0.0
 
     def begin_epoch(self) -> None:
         now = clock()
@@ -78,33 +78,29 @@ class Timer:
             self._origin = now
         else:
             self.pace.add_gap(now - self._last_end)
-        self._running_since = self._last_end = now
+        self._run_from(now)
+        self._last_end, self._is_in_epoch = now, True
 
-    def start(self, keep: bool) -> None:
-        """Run the stopwatch from now. Without `keep`, the stretch that was running is forgotten."""
+    def batch_asked(self, keep: bool) -> None:
+        """Without `keep`, the time since the latest event is left out."""
         now = clock()
-        if keep and self._running_since is not None:
-            self._busy += now - self._running_since
-        self._running_since, self._data_from = now, self._busy
+        if self._stopped_at is not None or not keep:
+            self._run_from(now)
+        self._asked = now
 
-    def data_arrived(self) -> None:
-        busy = self._busy if self._running_since is None else self._busy + clock() - self._running_since
-        self._data += busy - self._data_from
-        self._data_from = busy
+    def batch_arrived(self) -> None:
+        now = clock() if self._stopped_at is None else self._stopped_at
+        self._data += now - self._asked
+        self._asked = now
 
     def stop(self) -> None:
-        if self._running_since is not None:
+        if self._stopped_at is None:
             self._stopped_at = clock()
-            self._busy += self._stopped_at - self._running_since
-            self._running_since = None
 
     def end_iteration(self, timed: bool) -> None:
         now = clock()
-        if self._running_since is None:
-            busy, end = self._busy, self._stopped_at or now
-        else:
-            busy, end = self._busy + now - self._running_since, now
-        span, wall = self.span, end - self._last_end
+        end = now if self._stopped_at is None else self._stopped_at
+        span, busy, wall = self.span, end - self._began, end - self._last_end
         span.iterations += 1
         span.duration += wall
         if timed:
@@ -114,11 +110,12 @@ class Timer:
         else:
             span.untimed_iters += 1
             span.untimed_busy += busy
-        self._busy = self._data = self._data_from = 0.0
-        self._running_since, self._last_end = now, end
+        self._began = self._asked = now
+        self._data, self._stopped_at, self._last_end = 0.0, None, end
 
     def drop_iteration(self) -> None:
-        self._busy = self._data = self._data_from = 0.0
+        self._began = self._asked = clock() if self._stopped_at is None else self._stopped_at
+        self._data = 0.0
 
     def add_section(self, key: str, seconds: float) -> None:
         self.span.sections[key] = self.span.sections.get(key, 0.0) + seconds
@@ -130,20 +127,18 @@ class Timer:
     def of_epoch(self, *, with_open: bool, timed: bool) -> Times:
         """The epoch's sums; `with_open`, as if the open iteration ended now."""
         times, busy = self._past + self.span, self._open_busy()
-        if with_open and timed:
+        if not with_open:
+            return times
+        if timed:
             return times + Times(iterations=1, duration=busy, busy=busy, data=self._data)
-        return (
-            times + Times(iterations=1, duration=busy, untimed_iters=1, untimed_busy=busy)
-            if with_open
-            else times
-        )
+        return times + Times(iterations=1, duration=busy, untimed_iters=1, untimed_busy=busy)
 
     def elapsed(self) -> float:
         return self._elapsed_before + (0.0 if self._origin is None else clock() - self._origin)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        began, was_running = clock(), self._running_since is not None
+        began, was_running = clock(), self._stopped_at is None
         self.stop()
         try:
             self._pauses += 1
@@ -152,8 +147,8 @@ class Timer:
             self._pauses -= 1
             if not self._pauses:
                 self.paused_seconds += clock() - began
-            if was_running and self._stopped_at is not None:  # Unless the epoch ended meanwhile.
-                self._running_since = clock()
+            if was_running and self._is_in_epoch:
+                self._run_from(clock())
 
     def leave_out(self, work: Callable[[], object]) -> None:
         """Call `work`, and keep its time out of the iteration, as a pause would at several times the cost."""
@@ -164,8 +159,7 @@ class Timer:
             now = clock()
             if not self._pauses:
                 self.paused_seconds = paused + now - began
-            if self._running_since is not None:
-                self._running_since = min(self._running_since + now - began, now)
+            self._skip(min(now - began, now - self._asked))
 
     @contextmanager
     def waiting_for_device(self) -> Iterator[None]:
@@ -177,8 +171,7 @@ class Timer:
             self.span += Times(busy=waited, duration=waited)
             self.pace.add_wait(waited)
             self._last_end += waited
-            if self._running_since is not None:
-                self._running_since += waited
+            self._skip(waited)
 
     def dump(self) -> checkpoint.Timer:
         return checkpoint.Timer(
@@ -193,7 +186,7 @@ class Timer:
         self.pace.load(pace)
         if stored is not None:
             self.span, self._past = Times(**dict(stored.span)), Times(**dict(stored.past))
-            self._busy, self._data = stored.open_busy, stored.open_data
+            self._began, self._data = -stored.open_busy, stored.open_data
 
     def _restart(self, elapsed: float) -> None:
         self.pace = Pace(self._log_period)
@@ -202,4 +195,15 @@ class Timer:
         self.reset()
 
     def _open_busy(self) -> float:
-        return self._busy if self._running_since is None else self._busy + clock() - self._running_since
+        return (clock() if self._stopped_at is None else self._stopped_at) - self._began
+
+    def _run_from(self, now: float) -> None:
+        """Leave out the time since the stop; or if there was none, since the latest event."""
+        since = self._asked if self._stopped_at is None else self._stopped_at
+        self._stopped_at = None
+        self._skip(now - since)
+
+    def _skip(self, seconds: float) -> None:
+        if self._stopped_at is None:
+            self._began += seconds
+            self._asked += seconds

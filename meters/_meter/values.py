@@ -54,39 +54,6 @@ def flatten(name: str, mapping: Any, prefix: str = "") -> Iterator[tuple[str, An
             yield prefix + key, value
 
 
-def learning_rates(lr: Any) -> dict[str, Any]:
-    """`lr` for the first rate, and with several, `lr/<name or index>` for each."""
-    rates: dict[str, Any] = {}
-    for key, rate in _named_rates("lr", lr):
-        # Two parameter groups may have the same name.
-        rates[f"{key}/{len(rates)}" if key in rates else key] = rate
-    if not rates:
-        raise ValueError("lr holds no learning rate")
-    first = {"lr": next(iter(rates.values()))}
-    return first | rates if len(rates) > 1 else first
-
-
-def _named_rates(key: str, lr: Any) -> Iterator[tuple[str, Any]]:
-    if hasattr(lr, "param_groups"):
-        groups = lr.param_groups
-        for index, group in enumerate(groups):
-            if group.get("lr") is None:
-                raise ValueError(
-                    f"{key} is an optimizer whose group {index} has no 'lr'; pass the rate itself"
-                )
-            name = index if group.get("name") in (None, "") else group["name"]
-            yield _below(key, name) if len(groups) > 1 else key, group["lr"]
-    elif isinstance(lr, Mapping | list | tuple):
-        for name, each in lr.items() if isinstance(lr, Mapping) else enumerate(lr):
-            yield from _named_rates(_below(key, name), each)
-    else:
-        yield key, lr
-
-
-def _below(key: str, name: object) -> str:
-    return f"{key}/{label_text('a name in lr', name if isinstance(name, str) else str(name))}"
-
-
 @lru_cache(maxsize=256)  # A test against an abstract class costs more than reading a tensor does.
 def _is_mapping(kind: Any) -> bool:
     return issubclass(kind, Mapping)

@@ -4,6 +4,7 @@ import reprlib
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
+from math import isfinite
 from operator import attrgetter
 from typing import Any, TypeAlias
 
@@ -14,9 +15,8 @@ from numpy.typing import NDArray
 Array: TypeAlias = Any
 HostArray: TypeAlias = NDArray[Any]
 
-_NO_TENSORS = frozenset(
-    {float, int, list, np.ndarray, type(None)}
-)  # Quicker than `isinstance` is for a tensor.
+# Quicker to look up than `isinstance` is to answer for a tensor.
+_NO_TENSORS = frozenset({float, int, list, np.ndarray, type(None)})
 is_on_host = attrgetter("is_cpu")  # Reading any other tensor would wait for its device.
 _tensor_class: Any = None  # Known once a tensor has been seen.
 
@@ -27,13 +27,16 @@ def loaded_torch() -> Any:
 
 
 def is_tensor(value: object) -> bool:
+    kind = type(value)
+    if kind is _tensor_class or kind in _NO_TENSORS:
+        return kind is _tensor_class
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
 
 
 def is_pending(value: Any) -> bool:
     """Whether it is a tensor that is still on its device."""
-    return type(value) not in _NO_TENSORS and is_tensor(value) and not is_on_host(value)
+    return is_tensor(value) and not is_on_host(value)
 
 
 def any_pending(values: Sequence[Any]) -> bool:
@@ -41,10 +44,21 @@ def any_pending(values: Sequence[Any]) -> bool:
 
 
 def host_number(value: Any) -> float | None:
-    """The fast path for a single value: a Python number, or a plain CPU tensor with no axes. Else None."""
+    """A finite number, if `value` is one of Python's or a plain CPU tensor with no axes. Else None."""
     if type(value) is _tensor_class and not value.ndim and is_on_host(value):
         value = value.item()
-    return value if type(value) is float or (type(value) is int and value.bit_length() < 64) else None
+    if type(value) is float:
+        return value if isfinite(value) else None
+    return value if type(value) is int and value.bit_length() < 64 else None
+
+
+def pending_number(value: Any) -> Any:
+    """`value`, detached, if it is a plain tensor on a device with no axes. Else None."""
+    if type(value) is not _tensor_class or value.ndim or is_on_host(value):
+        return None
+    if value.dtype.is_complex or value.is_sparse:
+        return None
+    return value.detach() if value.requires_grad else value
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -128,6 +142,6 @@ def fetch(tensors: Sequence[Any]) -> list[HostArray]:
         flat = to_numpy(loaded_torch().cat([tensors[index] for index in indices]).cpu())
         start = 0
         for index in indices:
-            end = start + len(tensors[index])
+            end = start + tensors[index].numel()
             arrays[index], start = flat[start:end], end
     return [arrays[index] for index in range(len(tensors))]

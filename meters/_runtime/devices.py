@@ -34,11 +34,9 @@ def backend() -> Any:
     if torch is None:
         return None
     for device_type in (*_device_types(torch), *_in_use):
-        module = getattr(torch, device_type, None)
-        if hasattr(module, "is_initialized"):
-            if module.is_initialized():  # type: ignore[union-attr]
-                return module
-        elif module is not None and device_type in _in_use:
+        module: Any = getattr(torch, device_type, None)
+        is_initialized = getattr(module, "is_initialized", None)
+        if is_initialized() if is_initialized else module is not None and device_type in _in_use:
             return module
     return None
 

@@ -235,17 +235,15 @@ class MetersCallback(_Base):  # type: ignore[misc]
         self._logits = self._items = self._grad_norm = None
         self._is_training, self._epoch, self._start = False, 0, 0
 
-    def _new_run(self, max_epoch: int | None, max_steps: int | None) -> Run:
-        config = self._trainer.args.to_dict()
+    def _config(self) -> dict[str, Any]:
+        config: dict[str, Any] = self._trainer.args.to_dict()
         if hasattr(model := getattr(self._trainer.model, "config", None), "to_dict"):
             config["model"] = model.to_dict()  # type: ignore[union-attr]
-        self._run = Run(
-            self._options,
-            config if max_steps else None,
-            max_epoch=max_epoch,
-            max_steps=max_steps,
-            times_data=True,
-        )
+        return config
+
+    def _new_run(self, max_epoch: int | None, max_steps: int | None) -> Run:
+        config = self._config() if max_steps else None
+        self._run = Run(self._options, config, max_epoch=max_epoch, max_steps=max_steps, times_data=True)
         return self._run
 
     def _active(self) -> Run:

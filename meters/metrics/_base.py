@@ -5,7 +5,7 @@ it. What it returns reaches `digest` on the host: at once, or when the meter's b
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
@@ -65,6 +65,7 @@ class Batch:
 
 Totals = list[tuple[str, float, int]]  # Keys, each with its sum and its number of rows.
 Unscored = tuple[tuple[str, ...], HostArray, HostArray]  # The keys, scores and labels of a small batch.
+MeansOfRows = Callable[[int, int], dict[str, float]]  # By key, from a first row to an end.
 Chunk = tuple[HostArray, ...]  # Some rows of the columns that a metric keeps.
 
 
@@ -109,8 +110,8 @@ class MeanMetric(Spec):
     def digest(self, measured: Sequence[Array]) -> Totals | Unscored:
         """Check the values, and return what they add."""
 
-    def score(self, preds: HostArray, labels: HostArray, starts: Sequence[int]) -> list[list[float]]:
-        """For each key, its sum in each batch that `digest` left unscored. They begin at `starts`."""
+    def score(self, preds: HostArray, labels: HostArray) -> MeansOfRows:
+        """Score the batches that `digest` left unscored, joined."""
         raise NotImplementedError
 
 

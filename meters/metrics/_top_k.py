@@ -10,7 +10,7 @@ import numpy as np
 
 from meters._errors import WarnOnce, whole_number
 from meters._runtime.arrays import Array, HostArray, is_float, is_pending, is_tensor
-from meters.metrics._base import Batch, MeanMetric, Totals, Unscored, checked_ks
+from meters.metrics._base import Batch, MeanMetric, MeansOfRows, Totals, Unscored, checked_ks
 from meters.metrics._classes import (
     Ranked,
     checked_dim,
@@ -100,10 +100,16 @@ class TopK(MeanMetric):
     def _keys_for(self, classes: int) -> tuple[str, ...]:
         return self.keys if self.ks[-1] <= classes else self.keys[: bisect_right(self.ks, classes)]
 
-    def score(self, preds: HostArray, labels: HostArray, starts: Sequence[int]) -> list[list[float]]:
-        misses = np.add.reduceat(host_ranks(preds, labels) >= self._bounds[1:, None], starts, 1, np.int64)
-        totals: list[list[float]] = (100.0 * misses).tolist()
-        return totals
+    def score(self, preds: HostArray, labels: HostArray) -> MeansOfRows:
+        ranks = host_ranks(preds, labels)
+        # As bytes, which count a slice far faster than an array does.
+        missed = [
+            (key, (ranks >= k).tobytes())
+            for key, k in zip(self._keys_for(preds.shape[1]), self.ks, strict=False)
+        ]
+        return lambda start, end: {
+            key: 100.0 * rows.count(1, start, end) / (end - start) for key, rows in missed
+        }
 
 
 def _moved_last(array: Array, axis: int) -> Array:

@@ -34,13 +34,16 @@ class MLflow:
         self._uri = self._uri or mlflow.get_tracking_uri()
         if self._given is None and (active := mlflow.active_run()) is not None:
             self._run_id = active.info.run_id
-        run = self._runs.get(self._run_id)
-        is_over = run is not None and self._run_id is None and run.has_ended and isinstance(record, RunStart)
-        if run is None or is_over or run.sender.pid != os.getpid():
-            run_id = self._run_id if run is None or is_over else run.run_id
-            run = self._runs[self._run_id] = _Run(run_id, self._uri)
+        run = self._runs[self._run_id] = self._run_for(record)
         run.has_ended = run.has_ended or isinstance(record, RunEnd)
         run.sender.put(record)
+
+    def _run_for(self, record: Record) -> "_Run":
+        run = self._runs.get(self._run_id)
+        if run is None or (self._run_id is None and run.has_ended and isinstance(record, RunStart)):
+            return _Run(self._run_id, self._uri)
+        # A forked process has the run, but not the thread that sends to it.
+        return run if run.sender.pid == os.getpid() else _Run(run.run_id, self._uri)
 
     def flush(self) -> None:
         """Wait until what is queued is sent, or the server fails. A meter's `close` calls this."""

@@ -12,6 +12,7 @@ from tests.benchmarks import peers
 from tests.benchmarks.rounds import alternate, met, show
 from tests.support import launches
 
+STEPS = 2000  # In a round, where a step takes well under 100 µs. The round includes making the meter.
 SIDES = {
     "meters": peers.with_meters,
     "baseline": peers.with_recipe,
@@ -109,18 +110,18 @@ def on_a_device():
 
 def main():
     on_a_device()
-    compare("plain numbers", numbers(5000), {"baseline": 1.7, "MMEngine": 5})
-    compare("32 x 400", logits(32, 400, torch.float32, 500, 20), {"baseline": 2, "TorchMetrics": 10})
+    compare("plain numbers", numbers(STEPS), {"baseline": 1.7, "MMEngine": 5})
+    compare("32 x 400", logits(32, 400, torch.float32, STEPS, 20), {"baseline": 2, "TorchMetrics": 10})
     compare("256 x 1,000", logits(256, 1000, torch.float32, 200, 10), {"baseline": 2.5})
     # torch.topk orders equal scores arbitrarily, and bfloat16 has many: allow two rows of 256.
     compare("256 x 1,000 bfloat16", logits(256, 1000, torch.bfloat16, 200, 10), {"baseline": 2}, 200 / 256)
     compare(
         "1,024 x 21,841", logits(1024, 21841, torch.float32, 10, 2), {"baseline": 2, "one preds.sum()": None}
     )
-    compare("language model", language_model(2000), {"baseline": 1.2})
-    losses = [(loss,) for loss in torch.rand(500).unbind()]
+    compare("language model", language_model(STEPS), {"baseline": 1.2})
+    losses = [(loss,) for loss in torch.rand(STEPS).unbind()]
     compare("20 tensor losses in extra", with_extras(losses, 20), {"baseline": 2})
-    scored = logits(32, 400, torch.float32, 500, 20)
+    scored = logits(32, 400, torch.float32, STEPS, 20)
     compare("32 x 400, and one extra", with_extras(scored, 1), {"baseline": 1.7})
     if torch.cuda.is_available():
         for rows, classes in ((32, 400), (256, 1000), (1024, 21841)):

@@ -256,3 +256,17 @@ def test_a_sanity_check_says_nothing_about_the_epochs_length(whole):
     meter.reset()
     list(meter.track(whole(40)))
     assert records[0]["iter"] == "10/40"
+
+
+@pytest.mark.parametrize("pauses", [False, True])
+def test_a_second_tic_starts_an_unused_iteration_again_with_or_without_a_pause(clock, pauses):
+    meter, records = metered(TrainMeter, log_period=1)
+    meter.iter_tic()
+    clock.sleep(5)
+    with meter.paused() if pauses else nullcontext():
+        clock.sleep(7)
+    meter.iter_tic()
+    clock.sleep(2)
+    meter.update_stats(loss=1.0)
+    meter.log_iter_stats(0, 0)
+    assert records[0].dt == 2

@@ -1,5 +1,6 @@
 import dataclasses
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meters import MetersWarning, ValMeter
+from meters._meter.series import Series
 from meters.metrics import TopK, _classes, _ranking, _top_k
 from tests.support import metered, plain_rank
 
@@ -142,6 +144,16 @@ def test_small_batches_that_wait_keep_their_order_among_others():
     for update in meter.track([each for other in others for each in (wrong, wrong, wrong, other)]):
         meter.update_stats(**update)
     assert [record.top1_err for record in records] == [10, 0, 100]
+
+
+def test_ctrl_c_while_small_batches_are_scored_cuts_only_one_of_them(monkeypatch):
+    meter = ValMeter(sinks=())
+    for labels in ([1, 0], [0, 1], [1, 0], [0, 1], [0, 1]):
+        meter.update_stats(preds=torch.eye(2), labels=torch.tensor(labels))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Series, "add", mock.Mock(side_effect=KeyboardInterrupt))
+        meter.peek()
+    assert meter.log_epoch_stats().top1_err == 25
 
 
 @pytest.mark.parametrize("convert", [torch.clone, torch.Tensor.numpy])
