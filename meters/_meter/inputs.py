@@ -1,6 +1,7 @@
 """The arguments of `update_stats`, checked and made into an update. Reading one changes nothing.
 
-Each value gets a quick test, which the usual ones pass. Any other is `take`n, and is later checked and reduced.
+Each value gets a quick test, which the usual ones pass. Any other goes through `Update.take`, and is then
+checked and reduced.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""The keys that are averaged: for each, a window of iterations for the median, and sums for the epoch's mean."""
+"""The averaged keys: for each, a window of iterations for the median, and sums for the epoch's mean."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence

@@ -146,12 +146,11 @@ def test_small_batches_that_wait_keep_their_order_among_others():
     assert [record.top1_err for record in records] == [10, 0, 100]
 
 
-def test_ctrl_c_while_small_batches_are_scored_cuts_only_one_of_them(monkeypatch):
+def test_ctrl_c_while_small_batches_are_scored_cuts_only_one_of_them():
     meter = ValMeter(sinks=())
     for labels in ([1, 0], [0, 1], [1, 0], [0, 1], [0, 1]):
         meter.update_stats(preds=torch.eye(2), labels=torch.tensor(labels))
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Series, "add", mock.Mock(side_effect=KeyboardInterrupt))
+    with mock.patch.object(Series, "add", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
         meter.peek()
     assert meter.log_epoch_stats().top1_err == 25
 
