@@ -61,6 +61,13 @@ class Progress:
         return None
 
     @property
+    def is_complete(self) -> bool:
+        """An ETA is in whole seconds, so where a `run_end` is owed, one of 0 doesn't prove it."""
+        place, is_owed = self.place, self.was_opened and self.train.get("_type") == "train_iter"
+        is_by_eta = place.epoch is None or not place.max_epoch
+        return (self.done or 0) >= 1 and not (is_by_eta and is_owed and place.iter != place.epoch_iters)
+
+    @property
     def done(self) -> float | None:
         """The part of the run that is behind it, if the log gives a total."""
         _, epoch, iteration, max_epoch, epoch_iters = self.place
@@ -71,9 +78,7 @@ class Progress:
             return (epoch - 1 + within if epochs is None else epochs) / max_epoch
         eta, elapsed = self.eta, number(self.train.get("elapsed"))
         if eta is not None and eta <= 0:
-            # It is in whole seconds. A meter that would have written a `run_end` may have been killed.
-            is_cut = self.was_opened and self.train["_type"] == "train_iter" and iteration != epoch_iters
-            return 0.99 if is_cut else 1.0
+            return 1.0
         return elapsed / (elapsed + eta) if eta is not None and elapsed and elapsed > 0 else None
 
     def usual_stale(self) -> float:
@@ -92,8 +97,7 @@ class Progress:
 
     def status(self, age: float | None, stale: float | None) -> Status:
         """Without `crashed` and `diverged`. `age` is infinite if another run has followed."""
-        done = self.done
-        if self.was_closed or (done is not None and done >= 1):
+        if self.was_closed or self.is_complete:
             return "finished"
         if age is not None and age != math.inf and age < (self.usual_stale() if stale is None else stale):
             return "running"
@@ -101,7 +105,7 @@ class Progress:
             return "stopped"
         if not self.was_opened and self._is_at_last_log_point():
             return "finished"
-        return "ended" if done is None and self.eta is None else "stopped"
+        return "ended" if self.done is None and self.eta is None else "stopped"
 
     def _is_at_last_log_point(self) -> bool:
         """Where only the ETA tells the length: less is left than one record is from the next."""

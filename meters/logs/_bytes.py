@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
-CHUNK = 2**18  # Small enough that a chunk's parsed records stay in the cache.
+CHUNK = 2**17  # Small enough that a chunk's parsed records stay in the cache.
 # A compressed file may inflate to this many bytes, and this many times its own size on top.
 FREE_BYTES, MOST_INFLATION = 256 * 2**20, 200
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from meters._health.monitor import Health, Monitor
 from meters.logs._attempts import History, history
+from meters.logs._best import Best, bests, val_table
 from meters.logs._crashes import Crashes
 from meters.logs._store import Store
 from meters.logs._table import Table
@@ -25,10 +26,17 @@ class File(NamedTuple):
 class Contents:
     def __init__(self, store: Store, files: Sequence[File]) -> None:
         self.store, self.files = store, files
+        self._monitors: dict[bool, Monitor] = {}  # By `status_only`.
 
     @cached_property
     def history(self) -> History:
         return history(self.store)
+
+    @cached_property
+    def bests(self) -> list[Best]:
+        """For each val set, by its row in `val_table`."""
+        val = val_table(self.store)
+        return bests(val, self.history.current[val.order])
 
     def table(self, *kinds: str) -> Table:
         """Of these types, or of all."""
@@ -51,14 +59,20 @@ class Contents:
 
     def health(self, stale: float | None = None, *, status_only: bool = False) -> Health:
         """Of the last run."""
-        monitor, every = Monitor(status_only=status_only), self.table()
+        every = self.table()
+        monitor = self._monitors.get(False) or self._monitors.get(status_only)
+        if monitor is None:
+            monitor = self._monitors[status_only] = self._fed(Monitor(status_only=status_only), every)
+        file = self.files[every.files[-1] if len(every) else -1]
+        crash = file.crashes.between(int(every.lines[-1]) if len(every) else 0, file.next_run)
+        return monitor.health(file.modified if file.next_run == math.inf else -math.inf, stale, crash)
+
+    def _fed(self, monitor: Monitor, every: Table) -> Monitor:
         nulls = set(every.with_nulls)
         wires = self.store.wires(list(self.store.counts), lambda key: key in nulls or monitor.reads(key))
         for wire in compress(wires, self.history.in_last_run[every.order].tolist()):
             monitor.add(wire)
-        file = self.files[every.files[-1] if len(every) else -1]
-        crash = file.crashes.between(int(every.lines[-1]) if len(every) else 0, file.next_run)
-        return monitor.health(file.modified if file.next_run == math.inf else -math.inf, stale, crash)
+        return monitor
 
     def _split(self, starts: list[int]) -> list["Contents"]:
         if len(starts) == 1 and len(self.files) == 1:

@@ -7,7 +7,7 @@ import numpy as np
 
 from meters._display import shown
 from meters._health.finding import is_loss
-from meters.logs._best import bests, val_sets
+from meters.logs._best import val_sets
 from meters.logs._contents import Contents
 from meters.logs._places import Places
 from meters.logs._table import Column, Floats, Table
@@ -61,7 +61,7 @@ class Curves:
     def __init__(self, file: Contents) -> None:
         self.places, self._history = Places(file), file.history
         val = self.places.val
-        self.bests = bests(val, self._history.current[val.order])[:_MOST_SETS]
+        self.bests = file.bests[:_MOST_SETS]
         self.val_name = val.kinds[0].partition("_")[0] if len(val) else "val"
 
     def has(self, key: str) -> bool:

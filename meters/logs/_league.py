@@ -10,7 +10,6 @@ import numpy as np
 
 from meters._display import shown
 from meters._health.progress import Status
-from meters.logs._best import bests, val_table
 from meters.logs._contents import Contents
 from meters.logs._find import natural
 from meters.logs._frames import as_text
@@ -57,8 +56,7 @@ def entry(name: str, run: Contents, stale: float | None) -> Entry:
         "best_epoch": best and best["epoch"],
     }
     figures |= {"elapsed": _elapsed(run), "samples_per_sec": speed(run)["samples_per_sec"]}
-    val = val_table(run.store)
-    is_lower = any(each.is_lowest for each in bests(val, run.history.current[val.order])[:1])
+    is_lower = bool(run.bests) and run.bests[0].is_lowest
     return Entry(name, run.health(stale, status_only=True).status, best, run.config, figures, is_lower)
 
 

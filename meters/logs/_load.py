@@ -10,6 +10,7 @@ import numpy as np
 
 from meters._display import shown
 from meters._errors import warn
+from meters._health.finding import loss_key
 from meters.logs import _find, _formats
 from meters.logs._bytes import OnRead
 from meters.logs._contents import Contents, File
@@ -17,7 +18,6 @@ from meters.logs._read import Reader
 from meters.logs._source import EmptyLog, Problem
 from meters.logs._store import Store
 
-_CRASHED = "has no records, and ends in a crash"
 # Of several logs of one run, the first here tells most.
 _RICHEST = ("meters", "Lightning", "Ultralytics", "YOLOv5", "timm", "MMEngine", "Transformers", "Keras")
 
@@ -29,6 +29,11 @@ class Loaded(NamedTuple):
 
 def load(paths: Sequence[str], on_read: OnRead | None, *, skips_empty: bool) -> Loaded:
     """As one log, with a warning for each file that has problems."""
+    if len(paths) == 1 and _find.is_folder(paths[0]) and not _is_of_events(paths[0]):
+        only = _only_log_in(paths[0], on_read)
+        if only.problems:
+            warn(shown(about(only.problems)))
+        return only
     store, files, problems = Store(), list[File](), list[Problem]()
     for path in paths:
         before = store.size
@@ -51,12 +56,10 @@ def search(folder: str, on_read: OnRead | None = None) -> Iterator[Loaded | Prob
     by_end: dict[tuple[str, str], list[Loaded]] = {}
     found: list[Loaded] = []
     for path in _find.candidates(folder):
-        result = try_one(path, on_read)
+        result, is_a_log = _try(path, on_read)
         if isinstance(result, Loaded):
             found.append(result)
-        elif result.reason.startswith(_CRASHED) or (
-            _find.is_named_as_a_log(path) and ("holds no records" not in result.reason or ".jsonl" in path)
-        ):
+        elif is_a_log:
             yield result
     if len({each.contents.files[0].format for each in found}) == 1 and not any(map(_is_events, found)):
         yield from found
@@ -73,29 +76,46 @@ def search(folder: str, on_read: OnRead | None = None) -> Iterator[Loaded | Prob
 
 
 def try_one(path: str, on_read: OnRead | None) -> Loaded | Problem:
-    store, reader = Store(), Reader(path, on_read)
+    return _try(path, on_read)[0]
+
+
+def _try(path: str, on_read: OnRead | None) -> tuple[Loaded | Problem, bool]:
+    """Also whether the file was meant as a log of a run. Text with no records seldom was."""
+    store, reader, is_a_log = Store(), Reader(path, on_read), _find.is_named_as_a_log(path)
     try:
         file = _read_into(store, 0, reader)
         if store.counts:
-            return Loaded(Contents(store, [file]), reader.problems)
-        reason = reader.explain_no_records() if not reader.problems else str(about(reader.problems))
+            return Loaded(Contents(store, [file]), reader.problems), True
+        reason = about(reader.problems) or reader.explain_no_records()
         if crash := reader.crashes.between(0, math.inf):
-            reason = f"{_CRASHED}: {crash}"
+            reason, is_a_log = f"has no records, and ends in a crash: {crash}", True
+        elif not reader.problems and ".jsonl" not in path:
+            is_a_log = False
     except (OSError, ValueError, ImportError) as error:
         reason = getattr(error, "strerror", None) or str(error)
-    return Problem(0, reason.removeprefix(reader.name).lstrip(": "), reader.name)
+    return Problem(0, reason.removeprefix(reader.name).lstrip(": "), reader.name), is_a_log
 
 
 def one_run_in(folder: str) -> str:
+    if _is_of_events(folder):
+        return next(_find.candidates(folder))
+    return _only_log_in(folder, None).contents.files[0].name
+
+
+def _is_of_events(folder: str) -> bool:
+    """Whether it holds one run's event files and nothing else, so that it needn't be searched."""
     paths = list(_find.candidates(folder))
-    if len(paths) != 1 or not _find.is_folder(paths[0]):
-        paths = [each.contents.files[0].name for each in search(folder) if isinstance(each, Loaded)]
-    if len(paths) == 1:
-        return paths[0]
-    names = ", ".join(os.path.relpath(path, os.path.expanduser(folder)) for path in paths[:5])
-    reason = f"holds {len(paths)} logs ({names}{', ...' * (len(paths) > 5)})"
+    return len(paths) == 1 and _find.is_folder(paths[0])
+
+
+def _only_log_in(folder: str, on_read: OnRead | None) -> Loaded:
+    logs = [each for each in search(folder, on_read) if isinstance(each, Loaded)]
+    if len(logs) == 1:
+        return logs[0]
+    names = [os.path.relpath(log.contents.files[0].name, os.path.expanduser(folder)) for log in logs[:5]]
+    reason = f"holds {len(logs)} logs ({', '.join(names)}{', ...' * (len(logs) > 5)})"
     reason += "; name one, or use read_runs or `meters runs`"
-    reason = reason if paths else f"holds no log in a format that meters reads: {_formats.NAMES}"
+    reason = reason if logs else f"holds no log in a format that meters reads: {_formats.NAMES}"
     raise IsADirectoryError(errno.EISDIR, f"This folder {reason}", folder)
 
 
@@ -134,7 +154,7 @@ def _ends(contents: Contents) -> list[tuple[str, str]]:
     ends = []
     for kind in ("train_iter", "train_epoch", "val_epoch"):
         table = contents.table(kind)
-        losses = table.numbers("loss" if "loss" in table else "box_loss")
+        losses = table.numbers(loss_key(table.keys) or "loss")
         if len(losses := losses[~np.isnan(losses)][-2:]):
             ends.append((kind[:3], " ".join(f"{loss:.3g}" for loss in losses)))
     return ends

@@ -1,6 +1,5 @@
 """From a file to its records: bytes, lines, items, a format, rows, records."""
 
-import os
 from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import chain
 
@@ -13,6 +12,7 @@ from meters.logs._decoders import events
 from meters.logs._decoders.document import Document, is_document
 from meters.logs._decoders.table import Table, delimiter_of
 from meters.logs._decoders.text import Text
+from meters.logs._find import is_folder
 from meters.logs._formats.base import Format, Item
 from meters.logs._formats.pyslowfast import Meters, PySlowFast, named_type
 from meters.logs._rows import Rule
@@ -38,11 +38,7 @@ class Reader:
         self._reasons: dict[int, str] = {}
         self._decoder: Text | None = None
         self._events: events.EventFile | None = None
-        self._folder = (
-            events.EventFolder(path, self.report, on_read)
-            if os.path.isdir(os.path.expanduser(path))
-            else None
-        )
+        self._folder = events.EventFolder(path, self.report, on_read) if is_folder(path) else None
         self._sample: list[Item] = []
         self._waiting: list[Item] = []
         self._format: Format | None = None
@@ -180,8 +176,8 @@ class Reader:
             return
         for line, data, _, tagged, _ in items:
             if line not in read and "_type" not in data and (tagged or isinstance(data.get("loss"), float)):
-                if isinstance(self._format, Meters) and "learning_rate" in data:
-                    continue  # Transformers prints its own rows beside those of our callback.
+                if self._format and self._format.passes_over(data):
+                    continue
                 where = f"of this file's format, {self.format}" if self._format else "that meters knows"
                 self.report(line, f"has no _type, and is in no dialect {where}")
 

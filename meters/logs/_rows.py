@@ -25,6 +25,7 @@ _SUFFIX = re.compile(rf"(?i)(.+(?=/)|loss|acc|accuracy)[/_]({'|'.join(_OWNERS)})
 _GROUP = re.compile(r"(?i)^(?:loss|losses|acc|accuracy)/")  # As in `Loss/val_loss`.
 _NAMES = {"learning_rate": "lr", "global_step": "step", "iteration": "step"}
 _NAMES |= {name: name for name in ("epoch", "step", "iter", "loss", "lr")}
+_BATCH_KEYS = ("batch", "batch_idx", "batch_index", "batch_id", "batch_num")
 _OWNER_KEYS = ("phase", "split", "mode", "stage")
 _SHARED = frozenset({"epoch", "epochs_done", "max_epoch", "step", "timestamp", "elapsed", "rank"})
 _TEXT_KEYS = frozenset({"_type", "epoch", "iter", "cur_epoch", "cur_iter", "eta", "name", "mode", "split"})
@@ -48,6 +49,7 @@ class Facts(NamedTuple):
     has_fractions: bool = False
     has_val: bool = False
     step_resets: bool = False  # It counts within each epoch, and so is an `iter`.
+    counts_batches: bool = False  # A `batch` rises within an epoch, and so is an `iter` and no size.
 
 
 @lru_cache(maxsize=2**14)
@@ -68,6 +70,7 @@ class Rule:
         self.facts = Facts()
         self._step: int | None = None  # Of the last train record.
         self._train_place: list[tuple[float, float]] = []  # The last epoch and step that were learned from.
+        self._batch_place: list[tuple[Any, float]] = []  # Likewise, the last epoch and batch.
 
     def records(self, rows: Sequence[Row]) -> Iterator[tuple[int, Wire]]:
         split = [row.values if str(row.values.get("_type")) in MODEL_OF_TYPE else _split(row) for row in rows]
@@ -88,7 +91,18 @@ class Rule:
             self.facts.has_fractions or any(epoch % 1 for epoch in epochs),
             self.facts.has_val or any("val" in parts for _, parts in split),
             self.facts.step_resets or (is_unknown and sum(resets) > len(resets) / 2),
+            self.facts.counts_batches or (is_unknown and self._batches_rise(split)),
         )
+
+    def _batches_rise(self, split: Sequence[tuple[Wire, dict[str, Wire]]]) -> bool:
+        batches = [
+            (shared.get("epoch"), batch)
+            for shared, parts in split
+            if "step" not in shared and (batch := _batch_in(parts.get("train", {}))) is not None
+        ]
+        batches, self._batch_place = self._batch_place + batches, batches[-1:] or self._batch_place
+        rises = [after[1] > before[1] for before, after in pairwise(batches) if after[0] == before[0]]
+        return sum(rises) > len(rises) / 2
 
     def _wires(self, span: str | None, shared: Wire, parts: dict[str, Wire]) -> Iterator[Wire]:
         place = self._place(shared)
@@ -96,6 +110,8 @@ class Rule:
             parts["train"].setdefault("iter", iteration)
         for owner in sorted(parts, key=("train", "val", "test").index) if len(parts) > 1 else parts:
             own = parts[owner]
+            if self.facts.counts_batches and owner == "train" and (batch := _batch_in(own)) is not None:
+                own.setdefault("iter", batch)
             is_within = owner == "train" and ("step" in place or "epochs_done" in place or "iter" in own)
             kind = span or ("iter" if is_within else "epoch")
             phase = "val" if owner == "test" and not self.facts.has_val else owner
@@ -117,6 +133,10 @@ class Rule:
         if is_amount(epoch) and is_amount(total) and shared["epoch"] <= total:
             shared["epoch"] = f"{shared['epoch']}/{int(total)}"
         return shared
+
+
+def _batch_in(values: Wire) -> float | None:
+    return next((values[key] for key in _BATCH_KEYS if is_amount(values.get(key))), None)
 
 
 def _split(row: Row) -> tuple[Wire, dict[str, Wire]]:
@@ -141,7 +161,7 @@ def _split(row: Row) -> tuple[Wire, dict[str, Wire]]:
             part[key if name in part else name] = value
     # Text and a counter beside a val row's numbers don't make a train record.
     if len(parts) > 1 and all(
-        type(x) is str or key == "iter" for key, x in parts.get("train", {0: 0}).items()
+        type(x) is str or key == "iter" or key in _BATCH_KEYS for key, x in parts.get("train", {0: 0}).items()
     ):
         labels = parts.pop("train")
         parts = {owner: labels | part for owner, part in parts.items()}

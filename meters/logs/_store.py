@@ -4,8 +4,10 @@ import struct
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, count, groupby
-from operator import itemgetter
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, groupby
+from operator import countOf, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,34 +23,18 @@ _FEW = 8  # Fewer values than this take less room as a tuple than as an array.
 Refuse = Callable[[int, str], object]
 
 
-class Words(defaultdict[str, int]):
-    """Numbers each distinct string of a key, so that it is kept, and later parsed, only once."""
+@dataclass(frozen=True, slots=True)
+class Texts:
+    """Strings, kept as one: a line for each row, or a single line that all rows share."""
 
-    def __init__(self) -> None:
-        super().__init__(count().__next__)
-        self._in_order: list[str] = []
+    lines: str
+    size: int
 
-    def in_order(self) -> list[str]:
-        if len(self._in_order) != len(self):
-            self._in_order = list(self)
-        return self._in_order
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _words, (list(self),)
+    def words(self) -> list[str]:
+        return self.lines.split("\n")
 
 
-def _words(texts: list[str]) -> Words:
-    words = Words()
-    for text in texts:
-        words[text]
-    return words
-
-
-class Coded(NamedTuple):
-    codes: NDArray[np.int32]
-
-
-Cells = NDArray[Any] | Coded | Sequence[Any]
+Cells = NDArray[Any] | Texts | Sequence[Any]
 
 
 class Block(NamedTuple):
@@ -65,7 +51,7 @@ class Block(NamedTuple):
 class Store:
     def __init__(self) -> None:
         self.blocks: list[Block] = []
-        self.words: dict[str, Words] = {}  # Has every key of the log.
+        self.keys: set[str] = set()
         self.counts: dict[str, int] = {}
         self.size = 0  # Above every record's `order`.
 
@@ -73,16 +59,17 @@ class Store:
         """Add a chunk of records. `refuse` is told the line of each that is past a limit, and why."""
         line_numbers = np.array(lines, np.int64)
         for (kind, keys), indices in _by_shape(wires).items():
-            if len(self.words) + sum(key not in self.words for key in keys) > KEY_LIMIT:
+            if len(self.keys) + sum(key not in self.keys for key in keys) > KEY_LIMIT:
                 for index in indices:
                     refuse(lines[index], f"would take the log past the limit of {KEY_LIMIT:,} distinct keys")
                 continue
-            columns = self._packed(keys, [wires[index] for index in indices])
+            self.keys.update(keys)
+            columns = _packed(keys, [wires[index] for index in indices])
             if deep := {row for cells in columns.values() for row in _too_deep(cells)}:
                 for row in deep:
                     refuse(lines[indices[row]], str(TooDeep()))
                 indices = [index for row, index in enumerate(indices) if row not in deep]
-                columns = self._packed(keys, [wires[index] for index in indices])
+                columns = _packed(keys, [wires[index] for index in indices])
             if indices:
                 order = np.array(indices)
                 self._append(Block(kind, file, self.size, order + self.size, line_numbers[order], columns))
@@ -92,7 +79,7 @@ class Store:
         """The records from each of these places up to the next. Each part must be of one file."""
         parts, ends = [Store() for _ in starts], [*starts[1:], self.size]
         for part, start, end in zip(parts, starts, ends, strict=True):
-            part.words, part.size = self.words, end - start
+            part.keys, part.size = self.keys, end - start
         for block in self.blocks:
             for index in range(
                 bisect_right(starts, block.order[0]) - 1, bisect_right(starts, block.order[-1])
@@ -116,7 +103,7 @@ class Store:
 
     def _rows(self, block: Block, wanted: Callable[[str], bool] | None) -> Iterator[tuple[int, Wire]]:
         keys = list(block.columns if wanted is None else filter(wanted, block.columns))
-        columns = [listed(block.columns[key], self.words[key].in_order()) for key in keys]
+        columns = [listed(block.columns[key]) for key in keys]
         wires = (dict(zip(keys, values)) for values in zip(*columns, strict=True))  # noqa: B905
         return zip(block.order.tolist(), wires, strict=True)
 
@@ -124,31 +111,30 @@ class Store:
         self.blocks.append(block)
         self.counts[block.kind] = self.counts.get(block.kind, 0) + len(block.order)
 
-    def _packed(self, keys: tuple[str, ...], wires: list[Wire]) -> dict[str, Cells]:
-        values, width = tuple(chain.from_iterable(map(dict.values, wires))), len(keys)
-        return {key: self._pack(key, values[index::width]) for index, key in enumerate(keys)}
 
-    def _pack(self, key: str, values: Sequence[Any]) -> Cells:
-        if key not in self.words:
-            self.words[key] = Words()
-        words, first, size = self.words[key], values[0], len(values)
-        if size < _FEW:
-            return values
-        if type(first) is str and values[-1] == first and values.count(first) == size:
-            return Coded(np.full(size, words[first], np.int32))
-        if first == {} and values.count(first) == size:
-            return (first,) * size  # Our `nonfinite`, as a rule.
-        types = set(map(type, values))
-        if types == {float}:
-            return np.frombuffer(struct.pack(f"{size}d", *values))  # Several times faster than NumPy.
-        if types == {str}:
-            return Coded(np.fromiter(map(words.__getitem__, values), np.int32, size))
-        if types == {int}:
-            try:
-                return np.frombuffer(struct.pack(f"{size}q", *values), np.int64)
-            except struct.error:
-                return values
+def _packed(keys: tuple[str, ...], wires: list[Wire]) -> dict[str, Cells]:
+    values, width = tuple(chain.from_iterable(map(dict.values, wires))), len(keys)
+    return {key: _pack(values[index::width]) for index, key in enumerate(keys)}
+
+
+def _pack(values: Sequence[Any]) -> Cells:
+    first, size = values[0], len(values)
+    if size < _FEW:
         return values
+    kind = type(first)
+    if (kind is str or first == {}) and values[-1] == first and values.count(first) == size:
+        # An empty dict is our `nonfinite`, as a rule.
+        return Texts(first, size) if kind is str and "\n" not in first else (first,) * size
+    if countOf(map(type, values), kind) < size:
+        return values
+    if kind is str and (lines := "\n".join(values)).count("\n") == size - 1:
+        return Texts(lines, size)
+    if kind is float:
+        return np.frombuffer(struct.pack(f"{size}d", *values))  # Several times faster than NumPy.
+    if kind is int:
+        with suppress(struct.error):
+            return np.frombuffer(struct.pack(f"{size}q", *values), np.int64)
+    return values
 
 
 def _by_shape(wires: Sequence[Wire]) -> dict[tuple[str, tuple[str, ...]], list[int]]:
@@ -164,12 +150,13 @@ def _by_shape(wires: Sequence[Wire]) -> dict[tuple[str, tuple[str, ...]], list[i
 
 
 def sliced(cells: Cells, rows: slice) -> Cells:
-    return Coded(cells.codes[rows]) if isinstance(cells, Coded) else cells[rows]
+    return _pack(tuple(listed(cells)[rows])) if isinstance(cells, Texts) else cells[rows]
 
 
-def listed(cells: Cells, words: Sequence[str]) -> Sequence[Any]:
-    if isinstance(cells, Coded):
-        return [words[code] for code in cells.codes.tolist()]
+def listed(cells: Cells) -> Sequence[Any]:
+    if isinstance(cells, Texts):
+        words = cells.words()
+        return words * (cells.size // len(words))
     values: Sequence[Any] = cells.tolist() if isinstance(cells, np.ndarray) else cells
     return values
 

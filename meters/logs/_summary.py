@@ -10,7 +10,7 @@ import numpy as np
 from meters._display import Displayed, Grid, seconds, shown
 from meters._health.finding import Kind, loss_key
 from meters._health.progress import Status
-from meters.logs._best import bests, headlines, val_sets, val_table
+from meters.logs._best import headlines, val_sets, val_table
 from meters.logs._contents import Contents
 from meters.logs._places import Places
 from meters.logs._table import Column, Floats, Table
@@ -129,7 +129,7 @@ def summarise(contents: Contents, problems: int) -> Summary:
 
 def best_epochs(contents: Contents) -> list[BestData]:
     table, found = val_table(contents.store), list[BestData]()
-    chosen = bests(table, contents.history.current[table.order])
+    chosen = contents.bests
     epochs, steps = _val_places(contents, table) if chosen else (np.zeros(0), np.zeros(0))
     for name, key, value, row, _ in chosen:
         epoch, step, file = _whole(epochs[row]), _whole(steps[row]), contents.files[table.files[row]].name

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, compress, count
+from itertools import count
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from meters.logs._store import Block, Cells, Coded, Store, Words, listed, sliced
+from meters.logs._store import Block, Cells, Store, Texts, listed, sliced
 from meters.logs._strings import COLUMNS_OF, read_all
 from meters.schemas._base import TABLE_COLUMNS, Wire
 
@@ -74,10 +74,7 @@ class Table:
     def wire(self, row: int) -> Wire:
         block = self._blocks[self._block_numbers[row]]
         at = int(block.order.searchsorted(self.order[row]))
-        return {
-            key: listed(sliced(cells, slice(at, at + 1)), self._store.words[key].in_order())[0]
-            for key, cells in block.columns.items()
-        }
+        return {key: listed(sliced(cells, slice(at, at + 1)))[0] for key, cells in block.columns.items()}
 
     def nans(self, key: str) -> Column:
         """The rows in which this key was NaN or infinite. We count those, and other tools write them."""
@@ -116,9 +113,9 @@ class Table:
         return self._filled(name, np.full(len(self), np.nan), (int, float, bool))
 
     def objects(self, key: str) -> Column:
-        column, words = np.full(len(self), None, object), self._store.words.get(key, Words()).in_order()
+        column = np.full(len(self), None, object)
         for rows, cells in self._cells.get(key, ()):
-            values = listed(cells, words)
+            values = listed(cells)
             column[rows] = np.fromiter(values, object, len(values))
         return column
 
@@ -132,7 +129,7 @@ class Table:
                 for row, cell in zip(rows, cells, strict=True):
                     for key, number in cell.items() if isinstance(cell, dict) else ():
                         # Only the log's own keys, which are limited in number.
-                        if key in self._store.words and type(number) is int and 0 <= number < 2**48:
+                        if key in self._store.keys and type(number) is int and 0 <= number < 2**48:
                             if key not in counts:
                                 counts[key] = np.zeros(len(self), np.int64)
                             counts[key][row] = number
@@ -163,7 +160,7 @@ class Table:
             if isinstance(cells, np.ndarray):
                 types.add(float if cells.dtype.kind == "f" else int)
             else:
-                types |= {str} if isinstance(cells, Coded) else set(map(type, cells))
+                types |= {str} if isinstance(cells, Texts) else set(map(type, cells))
         return types - {type(None)}
 
     def _column(self, key: str) -> Column:
@@ -183,8 +180,8 @@ class Table:
         for rows, cells in self._cells.get(key, ()):
             if isinstance(cells, np.ndarray):
                 column[rows] = cells
-            elif isinstance(cells, Coded):
-                unread += len(cells.codes)
+            elif isinstance(cells, Texts):
+                unread += cells.size
             else:
                 column[rows] = [value if type(value) in accepted else blank for value in cells]
                 unread += sum(value is not None and type(value) not in accepted for value in cells)
@@ -193,24 +190,17 @@ class Table:
 
     def _read_spelled(self, key: str) -> Floats:
         if key not in self._spelled:
-            known = self._store.words.get(key, Words()).in_order()
-            others: dict[str, int] = {}  # Strings that stood in small blocks.
-            codes = np.full(len(self), -1)
+            parsed = np.full((len(COLUMNS_OF[key]), len(self)), np.nan)
+            is_given = self.has(key)
             for rows, cells in self._cells.get(key, ()):
-                if isinstance(cells, Coded):
-                    codes[rows] = cells.codes
+                if isinstance(cells, Texts):
+                    words = cells.words()
                 else:  # Anything but a string stands as "", which no reader takes.
-                    texts = (v if v is None or isinstance(v, str) else "" for v in listed(cells, ()))
-                    codes[rows] = [
-                        -1 if text is None else len(known) + others.setdefault(text, len(others))
-                        for text in texts
-                    ]
-            used = np.zeros(len(known) + len(others) + 1, bool)  # The last stands for no value.
-            used[codes], used[-1] = True, False
-            parsed = np.full((len(COLUMNS_OF[key]), len(used)), np.nan)
-            parsed[:, used] = read_all(key, list(compress(chain(known, others), used.tolist()))).T
-            self._spelled[key] = parsed.take(codes, 1)
-            self.unread[key] = int(np.count_nonzero(np.isnan(self._spelled[key][0]) & (codes >= 0)))
+                    words = [value if isinstance(value, str) else "" for value in listed(cells)]
+                    is_given[rows] = [value is not None for value in listed(cells)]
+                parsed[:, rows] = read_all(key, words).T
+            self._spelled[key] = parsed
+            self.unread[key] = int(np.count_nonzero(np.isnan(parsed[0]) & is_given))
         return self._spelled[key]
 
 

@@ -218,6 +218,20 @@ FILES = {
         "MMEngine",
         [("train_iter", {"epoch": "2"}), ("val_epoch", {"epoch": "2", "step": 500})],
     ),
+    "batches": (
+        "epoch,batch,loss,val_loss\n0,10,2.5,\n0,20,2.0,\n0,20,,2.2\n1,10,1.5,\n1,20,1.0,\n",
+        "CSV",
+        [
+            *(("train_iter", {"epoch": "1", "iter": at, "batch": int(at)}) for at in ("10", "20")),
+            ("val_epoch", {"epoch": "1", "loss": 2.2}),
+            *(("train_iter", {"epoch": "2", "iter": at}) for at in ("10", "20")),
+        ],
+    ),
+    "batch sizes": (
+        "epoch,batch,loss\n1,32,2.5\n2,64,2.0\n",
+        "CSV",
+        [("train_epoch", {"batch": 32}), ("train_epoch", {"batch": 64})],
+    ),
     "mmcv by steps": (
         lines(*MMCV, {"mode": "val", "epoch": 2, "iter": 250, "mIoU": 0.5}),
         "MMCV",

@@ -1,5 +1,6 @@
 import json
 import math
+import pickle
 from datetime import datetime, timedelta, timezone
 
 import nbclient
@@ -245,3 +246,20 @@ def test_the_notebook_runs(tmp_path):
     ]
     assert shown.count("image/png") == 2
     assert "text/html" in shown
+
+
+@pytest.mark.parametrize("texts", [["a", "", "b"], ["a\nb"], ["a", "b\n"], [""], ["a", None, 1]])
+def test_text_of_any_kind_comes_back_as_written(read, texts):
+    notes = texts * 12
+    wires = [{"_type": "train_iter", "_v": 1, "step": n, "note": note} for n, note in enumerate(notes)]
+    log = read("".join(json.dumps(wire) + "\n" for wire in wires))
+    assert [record.to_dict()["note"] for record in log.records()] == notes
+    if 1 not in texts:
+        assert log.to_pandas()["note"].tolist() == notes
+
+
+def test_a_log_that_was_checked_can_be_pickled(tmp_path):
+    write_run(tmp_path / "log")
+    log = read_log(tmp_path / "log")
+    health = log.check()
+    assert pickle.loads(pickle.dumps(log)).check() == health

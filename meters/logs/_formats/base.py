@@ -33,6 +33,11 @@ class Format:
         """How many of a file's first items speak for this format."""
         return sum(map(cls.knows, sample))
 
+    @classmethod
+    def passes_over(cls, data: dict[str, Any]) -> bool:
+        """Whether a row that isn't read is known to stand in such files, and so is no problem."""
+        return False
+
     def rows(self, items: Sequence[Item]) -> Iterator[Row]:
         """The rows of all the items that are new. An item that is no row, such as a config, is left out."""
         return (Row(item.line, item.data) for item in items if is_row(item))

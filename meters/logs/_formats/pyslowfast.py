@@ -39,6 +39,10 @@ class Meters(PySlowFast):
     def knows(cls, item: Item) -> bool:
         return is_ours(item.data)
 
+    @classmethod
+    def passes_over(cls, data: Wire) -> bool:
+        return "learning_rate" in data  # Transformers prints its own rows beside those of our callback.
+
 
 class Detectron(PySlowFast):
     name = "Detectron"
