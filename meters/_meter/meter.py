@@ -1,7 +1,14 @@
 """TrainMeter and ValMeter: the whole story of an update, an iteration, a log point and an epoch.
 
-    update_stats -> Inputs -> (Backlog, for a device) -> Totals -> Report -> (Group) -> record -> Outbox
+    update_stats
+    -> Inputs.read     checks the arguments, and makes an Update
+    -> Backlog         copies what is on a device, and holds it until a log point
+    -> Inputs.finish   leaves one finite number for each key, and counts the NaNs
+    -> Totals          keeps a window of iterations for each median, and sums for the epoch's means
+    -> Report          is merged by the Group of ranks, and becomes a record
+    -> Outbox          hands that to the sinks
 
+A span is the iterations from one log point to the next.
 `docs/architecture.md` follows one value along that way.
 """
 
@@ -184,15 +191,14 @@ class Meter(Generic[IterStats, EpochStats]):
         settings, loop = self._settings, self._loop
         self._wait_for_device()
         report = self._report(self._totals.of_span(), self._timer.span, loop.epoch, ended=False)
+        if self._totals.fault and not settings.sync_iters:
+            self._raise_or_put_off(ValueError(self._totals.take_fault()))
         try:
             if settings.sync_iters:
                 report = self._reduce_span(report)
-            elif self._totals.fault:
-                self._raise_or_put_off(ValueError(self._totals.take_fault()))
             iteration = write_progress(loop.iterations, loop.epoch_iters)
             wire = iteration_record(settings, self._keys, report, self._locate(), iteration)
         except ValueError as error:
-            loop.logged()  # The next record covers this span too.
             self._raise_or_put_off(error)
             return None
         return self._outbox.post(wire, self._close_span)
@@ -204,6 +210,7 @@ class Meter(Generic[IterStats, EpochStats]):
 
     def _raise_or_put_off(self, error: ValueError) -> None:
         """An error that one rank raised alone would leave the others waiting."""
+        self._loop.logged()  # If this log point gets no record, the next one covers its span too.
         if self._settings.sync_iters or not self._group.communicates:
             raise error
         self._totals.refuse(str(error))

@@ -56,7 +56,9 @@ class Timer:
     """
 
     _began: float  # The open iteration's start.
-    _asked: float  # Its latest event: the start, or a batch asked for, or its arrival.
+    _asked: float  # When its latest batch was asked for; or else its start.
+    _data: float  # Its seconds of waiting for batches,
+    _earlier_data: float  # and those before the latest was asked for.
     _origin: float | None  # The start of the first iteration.
     _last_end: float
 
@@ -70,7 +72,7 @@ class Timer:
         self.span, self._past = Times(), Times()  # Since the last log point, and the epoch before it.
         self._is_in_epoch = False
         self._stopped_at: float | None = 0.0
-        self._began = self._asked = self._data = 0.0
+        self._began = self._asked = self._data = self._earlier_data = 0.0
 
     def begin_epoch(self) -> None:
         now = clock()
@@ -82,16 +84,15 @@ class Timer:
         self._last_end, self._is_in_epoch = now, True
 
     def batch_asked(self, keep: bool) -> None:
-        """Without `keep`, the time since the latest event is left out."""
+        """Without `keep`, the time since the last batch was asked for is left out."""
         now = clock()
         if self._stopped_at is not None or not keep:
             self._run_from(now)
-        self._asked = now
+        self._asked, self._earlier_data = now, self._data
 
     def batch_arrived(self) -> None:
         now = clock() if self._stopped_at is None else self._stopped_at
-        self._data += now - self._asked
-        self._asked = now
+        self._data = self._earlier_data + now - self._asked
 
     def stop(self) -> None:
         if self._stopped_at is None:
@@ -111,11 +112,12 @@ class Timer:
             span.untimed_iters += 1
             span.untimed_busy += busy
         self._began = self._asked = now
-        self._data, self._stopped_at, self._last_end = 0.0, None, end
+        self._data = self._earlier_data = 0.0
+        self._stopped_at, self._last_end = None, end
 
     def drop_iteration(self) -> None:
         self._began = self._asked = clock() if self._stopped_at is None else self._stopped_at
-        self._data = 0.0
+        self._data = self._earlier_data = 0.0
 
     def add_section(self, key: str, seconds: float) -> None:
         self.span.sections[key] = self.span.sections.get(key, 0.0) + seconds
@@ -186,7 +188,8 @@ class Timer:
         self.pace.load(pace)
         if stored is not None:
             self.span, self._past = Times(**dict(stored.span)), Times(**dict(stored.past))
-            self._began, self._data = -stored.open_busy, stored.open_data
+            self._began = -stored.open_busy
+            self._data = self._earlier_data = stored.open_data
 
     def _restart(self, elapsed: float) -> None:
         self.pace = Pace(self._log_period)
@@ -198,9 +201,10 @@ class Timer:
         return (clock() if self._stopped_at is None else self._stopped_at) - self._began
 
     def _run_from(self, now: float) -> None:
-        """Leave out the time since the stop; or if there was none, since the latest event."""
-        since = self._asked if self._stopped_at is None else self._stopped_at
-        self._stopped_at = None
+        """Leave out the time since the stop; or if there was none, since the last batch was asked for."""
+        if self._stopped_at is None:
+            self._data = self._earlier_data
+        since, self._stopped_at = self._asked if self._stopped_at is None else self._stopped_at, None
         self._skip(now - since)
 
     def _skip(self, seconds: float) -> None:

@@ -41,12 +41,14 @@ class Update:
         self.means: dict[str, Value] = {}
         self.latest: dict[str, Value] = {}
         self.counts: dict[str, Value] = {}
-        # `weight`. For the loss, also its `labels`; or if it came by label, each sample's number of `good`
-        # and of `bad` (not finite) losses.
+        # weight:    of the single values, or of each sample.
+        # labels:    the loss's. An ignored one weighs 0 if the loss is per sample, and is warned of if not.
+        # good, bad: for a loss by label, each sample's number of losses that are finite, and that are not.
         self.weighing: dict[str, Value] = {}
 
     def take(self, name: str, value: Any, *, one_is_a_sample: bool = False) -> Value:
         """The argument called `name`, as a value. An array is still the caller's: the backlog copies it."""
+        self.is_plain = False
         tensor = self.take_pending(value)
         if tensor is not None:
             return tensor
@@ -56,11 +58,10 @@ class Update:
         return value
 
     def take_pending(self, value: Any) -> Value | None:
-        """The quick test for a single value on a device."""
+        """`take` for a single value on a device, which is the quicker for it. Else None."""
         tensor = pending_number(value)
-        self.is_plain = False
         if tensor is not None:
-            self.on_device = True
+            self.is_plain, self.on_device = False, True
         return tensor
 
     def take_one(self, name: str, value: Any) -> Value:

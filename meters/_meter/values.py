@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from meters._errors import label_text
-from meters._runtime.arrays import as_array, host_number, is_pending, to_numpy
+from meters._runtime.arrays import as_array, host_float, is_pending, to_numpy
 from meters.schemas._patterns import patterns_of
 
 # A number; an array of one number per sample; or a tensor of either kind that is still on its device.
@@ -18,11 +18,11 @@ _ROUNDING = 1e-3
 
 
 def as_value(name: str, value: Any, one_is_a_sample: bool = False) -> Value:
-    number = host_number(value)
+    if type(value) is int:
+        return value if value.bit_length() < 64 else _wide(value)
+    number = host_float(value)
     if number is not None:
         return number
-    if type(value) is int:
-        return _wide(value)
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         data = as_value(name, value.data)
         return np.ma.array(data, mask=value.mask.reshape(-1)) if is_per_sample(data) else math.nan

@@ -18,7 +18,7 @@ HostArray: TypeAlias = NDArray[Any]
 # Quicker to look up than `isinstance` is to answer for a tensor.
 _NO_TENSORS = frozenset({float, int, list, np.ndarray, type(None)})
 is_on_host = attrgetter("is_cpu")  # Reading any other tensor would wait for its device.
-_tensor_class: Any = None  # Known once a tensor has been seen.
+_tensor_class: Any = None  # Known once `is_tensor` has seen one.
 
 
 def loaded_torch() -> Any:
@@ -27,11 +27,12 @@ def loaded_torch() -> Any:
 
 
 def is_tensor(value: object) -> bool:
+    global _tensor_class
     kind = type(value)
     if kind is _tensor_class or kind in _NO_TENSORS:
         return kind is _tensor_class
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+    _tensor_class = getattr(sys.modules.get("torch"), "Tensor", None)
+    return _tensor_class is not None and isinstance(value, _tensor_class)
 
 
 def is_pending(value: Any) -> bool:
@@ -52,6 +53,16 @@ def host_number(value: Any) -> float | None:
     return value if type(value) is int and value.bit_length() < 64 else None
 
 
+def host_float(value: Any) -> float | None:
+    """A float of any size, or NaN, from Python or a plain CPU tensor with no axes. Else None.
+
+    Under `torch.func` a tensor has an item, though it has no memory for NumPy.
+    """
+    if is_tensor(value) and type(value) is _tensor_class and not value.ndim and is_on_host(value):
+        value = value.item()
+    return value if type(value) is float else None
+
+
 def pending_number(value: Any) -> Any:
     """`value`, detached, if it is a plain tensor on a device with no axes. Else None."""
     if type(value) is not _tensor_class or value.ndim or is_on_host(value):
@@ -66,14 +77,11 @@ def as_array(name: str, value: Any) -> Array:
 
     It stays a (detached) tensor only on a device, or where NumPy has no such type.
     """
-    global _tensor_class
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, torch.Tensor):
-        _tensor_class = torch.Tensor
+    if type(value) is _tensor_class or is_tensor(value):
         if type(value) is not _tensor_class and hasattr(value, "placements"):
             value = _whole_dtensor(name, value)
         dtype = value.dtype
-        if dtype.is_complex or value.layout is not torch.strided:
+        if dtype.is_complex or value.layout is not sys.modules["torch"].strided:
             raise TypeError(f"{name} must be a dense tensor of real numbers, not {dtype}, {value.layout}")
         if value.requires_grad:
             value = value.detach()

@@ -367,3 +367,17 @@ def test_any_per_sample_value_in_a_last_batch_of_one_is_a_sample():
     for batch in meter.track(DataLoader(torch.tensor([0.0] * 8 + [90.0]), 4)):
         meter.update_stats(top1_err=batch)
     assert meter.log_epoch_stats().top1_err == 10
+
+
+@pytest.mark.filterwarnings("ignore:loss was NaN")
+@pytest.mark.parametrize(("factor", "expected"), [(2.0, (2.0, {})), (math.nan, (None, {"loss": 1}))])
+def test_a_loss_inside_a_function_transform_is_read(factor, expected):
+    meter = TrainMeter(sinks=())
+
+    def loss_of(x):
+        meter.update_stats(loss=x * factor)
+        return x * factor
+
+    torch.func.grad(loss_of)(torch.tensor(1.0))
+    record = meter.log_epoch_stats()
+    assert (record.loss, record.nonfinite) == expected

@@ -270,3 +270,14 @@ def test_a_second_tic_starts_an_unused_iteration_again_with_or_without_a_pause(c
     meter.update_stats(loss=1.0)
     meter.log_iter_stats(0, 0)
     assert records[0].dt == 2
+
+
+def test_the_time_before_the_first_tic_is_neither_work_nor_data(clock):
+    meter, records = metered(TrainMeter, log_period=1)
+    meter.update_stats(loss=1.0)
+    clock.sleep(5)
+    meter.data_toc()
+    meter.iter_tic()
+    clock.sleep(1)
+    meter.log_iter_stats(0, 0)
+    assert (records[0].dt, records[0].dt_data) == (1, 0)
