@@ -21,6 +21,10 @@ _HEADLINES = [
         ("max", "top[-_]?1(?:_acc(?:uracy)?)?|acc@?1"),
         ("max", "acc|accuracy"),
         ("max", "m(?:ean)?_?iou"),
+        (
+            "max",
+            r"map_?(?:50-95|0\.5:0\.95)\([MP]\)",
+        ),  # Of masks or poses, which Ultralytics lists after boxes.
         ("max", r"map_?(?:50-95|0\.5:0\.95)(?:\(B\))?"),
         ("max", "bbox[/_]m?ap"),
         ("max", "m?ap"),

@@ -99,7 +99,10 @@ class Reader:
             raise NotText(
                 f"{error}. It reads {_formats.NAMES}; as they are, or as .gz, .bz2 or .xz"
             ) from None
-        return f"{self.name} holds no records in a format that meters reads: {_formats.NAMES}"
+        return (
+            f"{self.name} holds no records in a format that meters reads: {_formats.NAMES}. "
+            "A row needs an epoch or a step"
+        )
 
     def _files(self) -> list[Bytes]:
         return [file.bytes for file in self._folder.files.values()] if self._folder else [self._source.bytes]

@@ -177,8 +177,20 @@ def progress(contents: Contents) -> ProgressData:
     phase = _phase(contents)
     table = contents.table(f"{phase}_iter", f"{phase}_epoch")
     columns = {name: table.numbers(name) for name in ProgressData.__annotations__}
+    columns["iter"] = np.where(table.is_epoch, np.nan, columns["iter"])  # MMCV's is the val set's length.
     placed = np.flatnonzero(~np.isnan([columns["epoch"], columns["iter"], columns["step"]]).all(0))
     last = {name: _whole(column[placed[-1]]) if len(placed) else None for name, column in columns.items()}
+    ends = contents.table("run_end")
+    if (
+        phase in ("train", "run")
+        and last["iter"] is None
+        and len(ends)
+        and (ends.order[-1] > table.order).all()
+    ):
+        # Steps may have followed the last log point.
+        last["step"] = max(
+            filter(None, (last["step"], _whole(ends.numbers("step")[-1]))), default=last["step"]
+        )
     return ProgressData(**last)  # type: ignore[typeddict-item, no-any-return]
 
 

@@ -218,6 +218,30 @@ FILES = {
         "MMEngine",
         [("train_iter", {"epoch": "2"}), ("val_epoch", {"epoch": "2", "step": 500})],
     ),
+    "coco": (
+        "Train: data epoch: [0]  [9/10]  eta: 0:00:00  loss: 0.5 (0.6)\n"
+        "Eval: data epoch: [0]  [4/5]  eta: 0:00:00  time: 0.25\n"
+        + "".join(
+            f"IoU metric: {task}\n"
+            f" Average Precision  (AP) @[ IoU=0.50:0.95 | area=   all | maxDets=100 ] = {ap}\n"
+            " Average Precision  (AP) @[ IoU=0.50      | area=   all | maxDets=100 ] = 0.900\n"
+            " Average Precision  (AP) @[ IoU=0.50:0.95 | area= small | maxDets=100 ] = 0.100\n"
+            " Average Recall     (AR) @[ IoU=0.50:0.95 | area=   all | maxDets=100 ] = 0.200\n"
+            for task, ap in (("bbox", 0.6), ("segm", 0.5), ("bbox", 0.7))
+        ),
+        "MetricLogger",
+        [
+            ("train_iter", {"epoch": "1", "iter": "10/10", "loss": 0.5}),
+            ("val_iter", {"epoch": "1", "iter": "5/5"}),
+            ("val_epoch", {"epoch": "1", "bbox/AP": 0.6, "bbox/AP50": 0.9, "segm/AP": 0.5}),
+            ("val_epoch", {"bbox/AP": 0.7}),
+        ],
+    ),
+    "a brace in a name": (
+        "epoch,loss,f{test}/acc\n1,2.5,0.5\n",
+        "CSV",
+        [("train_epoch", {"f{test}/acc": 0.5})],
+    ),
     "batches": (
         "epoch,batch,loss,val_loss\n0,10,2.5,\n0,20,2.0,\n0,20,,2.2\n1,10,1.5,\n1,20,1.0,\n",
         "CSV",
@@ -264,6 +288,20 @@ def test_the_best_follows_the_files_choice_then_a_headline_then_the_loss(read):
     assert best(FILES["state"][0]) == [("wer", 0.5)]
     assert best("epoch,val_loss,val_f1,val_accuracy\n1,1,0.9,0.5\n2,2,0.8,0.6\n") == [("accuracy", 0.6)]
     assert best("epoch,val_loss,val_other\n1,1.5,1\n2,2.5,2\n") == [("loss", 1.5)]
+
+
+def test_a_pose_models_best_is_not_that_of_its_boxes(read):
+    [best] = read("epoch,metrics/mAP50-95(B),metrics/mAP50-95(P)\n1,0.9,0.1\n2,0.8,0.2\n").summary()["best"]
+    assert (best["key"], best["epoch"]) == ("mAP50-95(P)", 2)
+
+
+def test_progress_is_the_last_step_and_no_val_sets_length(read):
+    state = STATE | {"log_history": STATE["log_history"][:2]}
+    assert read(json.dumps(state, indent=2)).summary()["progress"]["step"] == 20
+    assert (
+        read(lines({"mode": "val", "epoch": 5, "iter": 7, "top1_acc": 0.5})).summary()["progress"]["iter"]
+        is None
+    )
 
 
 def test_an_evaluation_after_training_is_not_the_files_choice(read):

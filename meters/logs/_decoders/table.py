@@ -13,6 +13,7 @@ from meters.logs._scan import as_text
 
 _MOST_TITLE_LINES = 20
 _ABSENT = frozenset({"", "NA", "N/A", "n/a", "#N/A", "None", "null"})
+_DICT = re.compile(rb"""\{\s*["']""")
 _WITH_COMMA = re.compile(r"[-+]?[0-9][0-9.]{0,30},[0-9][0-9,.]{0,30}(?:[eE][-+]?[0-9]{1,3})?")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[,.][0-9]{3}")
 
@@ -79,7 +80,7 @@ def delimiter_of(lines: Sequence[bytes]) -> str | None:
     filled = [line for line in lines[:2000] if line.strip(b" \t\r,;")][:_MOST_TITLE_LINES]
     for delimiter in ",;\t":
         for index, line in enumerate(filled):
-            if b"{" not in line and _is_header(_cells(line, delimiter) or []):
+            if not _DICT.search(line) and _is_header(_cells(line, delimiter) or []):
                 below = [
                     cell for each in filled[index + 1 : index + 4] for cell in _cells(each, delimiter) or ()
                 ]

@@ -1,7 +1,7 @@
 """What torchvision's MetricLogger prints, and its copies in DETR, DeiT and MAE."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from meters.logs._formats.base import Format, Item, rename, with_usual_names
@@ -10,32 +10,53 @@ from meters.logs._rows import Row
 from meters.schemas._fields import read_eta_seconds, write_progress
 
 _PLACE = r"\[ *([0-9]{1,15})/([0-9]{1,15})\]\s+eta: ((?:[0-9]{1,6} days?, )?[0-9]{1,2}:[0-5][0-9]:[0-5][0-9])"
-_TRAIN = re.compile(rf"Epoch: ?\[([0-9]{{1,9}})(?:/([0-9]{{1,9}}))?\]\s+{_PLACE}(.*)")
+_EPOCH = re.compile(rf"[Ee]poch: ?\[([0-9]{{1,9}})(?:/([0-9]{{1,9}}))?\]\s+{_PLACE}(.*)")
+_VAL_HEADER = re.compile(r"(?i)\b(?:test|val|eval)[a-z]{0,8}(?::| |: data) ?$")  # Just before the epoch.
 _TEST = re.compile(rf"\b(?:Test|Val|Eval)[a-z]{{0,8}}: ?(\w{{1,30}})?\s+{_PLACE}(.*)")
 _RESULT = re.compile(rf"(?:\*|Test: ?(\w{{1,30}})?) +Acc@1 ({NUMBER}) Acc@5 ({NUMBER})(?: loss ({NUMBER}))?")
+# What pycocotools prints after a detector's pass.
+_COCO_TASK = re.compile(r"IoU metric: (bbox|segm|keypoints)")
+_COCO_AP = re.compile(
+    rf"\(AP\) @\[ IoU=(0\.50:0\.95|0\.50|0\.75) *\| area= *all \|[^]]{{1,20}}\] = ({NUMBER})"
+)
+_COCO_NAMES = {"0.50:0.95": "AP", "0.50": "AP50", "0.75": "AP75"}
 # The window's value comes first, and the epoch's mean in brackets.
 _VALUE = re.compile(rf"(?<!\S)((?:max )?[^\s:]{{1,80}}): ({NUMBER})(?!\S)")
 
 
 class MetricLogger(Format):
-    name, marker = "MetricLogger", rb"\]\s+eta: | Acc@1 "
+    name, marker = "MetricLogger", rb"\]\s+eta: | Acc@1 |IoU metric: |\(AP\) @"
 
     def __init__(self) -> None:
         self._epoch: dict[str, int | None] = {}
+        self._task = "bbox"
 
     @classmethod
     def knows(cls, item: Item) -> bool:
-        return not item.data and bool(_TRAIN.search(item.text) or _TEST.search(item.text))
+        return not item.data and bool(_EPOCH.search(item.text) or _TEST.search(item.text))
 
     def rows(self, items: Sequence[Item]) -> Iterator[Row]:
+        rows: list[Row] = []
+        for row in self._of_lines(items):
+            last = rows[-1].values if rows else {}
+            if _is_of_coco(row.values) and _is_of_coco(last) and not _is_of_coco(row.values.keys() & last):
+                last |= row.values
+            else:
+                rows.append(row)
+        return iter(rows)
+
+    def _of_lines(self, items: Sequence[Item]) -> Iterator[Row]:
         for line, text in (
             (item.line, part) for item in items if not item.data for part in item.text.split("\r")
         ):
-            if match := _TRAIN.search(text):
+            if match := _EPOCH.search(text):
                 # It counts from 0. A copy that prints the total too may not.
                 total = int(match[2]) if match[2] else None
                 self._epoch = {"epoch": int(match[1]) + (total is None), "max_epoch": total}
-                yield Row(line, self._epoch | _values(*match.groups()[2:]))
+                is_val = _VAL_HEADER.search(text, max(match.start() - 40, 0), match.start())
+                yield Row(
+                    line, self._epoch | _values(*match.groups()[2:]), "val" if is_val else "train", "iter"
+                )
             elif match := _TEST.search(text):
                 yield Row(
                     line, self._epoch | {"name": match[1]} | _values(*match.groups()[1:]), "val", "iter"
@@ -43,6 +64,14 @@ class MetricLogger(Format):
             elif match := _RESULT.search(text):
                 values = dict(zip(("name", "acc1", "acc5", "loss"), match.groups(), strict=True))
                 yield Row(line, self._epoch | values, "val")
+            elif match := _COCO_TASK.search(text):
+                self._task = match[1]
+            elif match := _COCO_AP.search(text):
+                yield Row(line, self._epoch | {f"{self._task}/{_COCO_NAMES[match[1]]}": match[2]}, "val")
+
+
+def _is_of_coco(keys: Iterable[str]) -> bool:
+    return any("/AP" in key for key in keys)
 
 
 def _values(index: str, total: str, eta: str, rest: str) -> dict[str, Any]:
