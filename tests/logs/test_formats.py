@@ -389,6 +389,14 @@ def test_an_unclear_row_names_its_cause_and_costs_no_other(read, row, cause):
     assert log.to_polars()["loss"].to_list() == [2.5, 1.5]
 
 
+@pytest.mark.parametrize(
+    ("cell", "number"),
+    [("4,491.25", 4491.25), ("-1.004.491,25", -1004491.25), ("4\xa0491,25", 4491.25), ("4 491", 4491)],
+)
+def test_thousands_that_are_clear_are_read(read, cell, number):
+    assert [record.loss for record in read(f"epoch;loss;lr\n1;{cell};1\n").records()] == [number]
+
+
 def test_a_torn_state_gives_its_whole_rows(read):
     text = FILES["state"][0]
     with pytest.warns(MetersWarning, match="cut off"):

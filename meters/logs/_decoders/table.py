@@ -15,6 +15,10 @@ _MOST_TITLE_LINES = 20
 _ABSENT = frozenset({"", "NA", "N/A", "n/a", "#N/A", "None", "null"})
 _DICT = re.compile(rb"""\{\s*["']""")
 _WITH_COMMA = re.compile(r"[-+]?[0-9][0-9.]{0,30},[0-9][0-9,.]{0,30}(?:[eE][-+]?[0-9]{1,3})?")
+# Thousands that can't be decimals: they are set off by spaces, or the other mark follows.
+_GROUPED = re.compile(
+    r"([-+]?[1-9][0-9]{0,2}([ \xa0\u202f]|,(?=.*\.)|\.(?=.*,))[0-9]{3}(?:\2[0-9]{3}){0,5})((?!\2)[.,][0-9]+)?"
+)
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[,.][0-9]{3}")
 
 
@@ -65,6 +69,8 @@ class Table(Text):
             return None
         if cell[-1] == "%" and _is_number(cell[:-1].rstrip()):
             cell = cell[:-1].rstrip()
+        if grouped := _GROUPED.fullmatch(cell):
+            return number_or_text(re.sub(r"[^-+0-9]", "", grouped[1]) + (grouped[3] or "").replace(",", "."))
         if "," in cell and _WITH_COMMA.fullmatch(cell):
             is_decimal = self._decimal == "," or (self._decimal is None and self._delimiter == ";")
             if not is_decimal or "." in cell or cell.count(",") > 1:
