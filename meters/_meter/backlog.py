@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from meters._runtime.arrays import HostArray, fetch, is_tensor, loaded_torch
 MOST_UPDATES = 256
 MOST_BYTES = 64 * 2**20
 
+T = TypeVar("T")
 _Place = tuple[Any, Any, Any]  # A dict or list of an update, a key there, and the shape of its tensor.
 
 
@@ -72,13 +73,19 @@ class Backlog:
 
     def drain(self) -> Iterator[Update]:
         """The updates in order, on the host. This waits for the device."""
-        waiting = list(self.waiting)
-        fetched = iter(fetch([pack.tensor for _, packs in waiting for pack in packs]))
-        for update, packs in waiting:
-            if not self.waiting:
-                break  # A signal handler has drained the rest.
-            self.waiting.popleft()
+        fetched = iter(fetch([pack.tensor for _, packs in list(self.waiting) for pack in packs]))
+        for update, packs in taken_from(self.waiting):
             for pack in packs:
                 pack.put_back(next(fetched))
             yield update
         self._bytes = 0
+
+
+def taken_from(queue: deque[T]) -> Iterator[T]:
+    """One by one, so that Ctrl-C can cut only one. A signal handler may take the rest at any moment."""
+    while queue:
+        try:
+            item = queue.popleft()
+        except IndexError:
+            return
+        yield item

@@ -45,21 +45,28 @@ class Inputs:
         valid: Any,
     ) -> Update:
         update, samples = Update(step), self.samples
-        if mb_size is not None:
-            size: int | None = whole_number("mb_size", mb_size, 0)
-        else:
+        means, size = update.means, mb_size
+        if mb_size is None:
             size = None if labels is None else length(labels)
+        elif type(mb_size) is not int or not 0 <= mb_size < 2**29:
+            size = whole_number("mb_size", mb_size, 0)
 
         # The values.
         if loss is not None:
             number = host_number(loss)
-            update.means["loss"] = samples.take_loss(update, loss, size, labels) if number is None else number
-        if top1_err is not None:
-            self._read_error(update, "top1_err", top1_err, preds)
-        if top5_err is not None:
-            self._read_error(update, "top5_err", top5_err, preds)
+            means["loss"] = samples.take_loss(update, loss, size, labels) if number is None else number
+        if type(top1_err) is float and 0.0 <= top1_err <= 100.0:
+            means["top1_err"] = top1_err
+        elif top1_err is not None:
+            means["top1_err"] = samples.take(update, "top1_err", "top1_err", top1_err)
+        if type(top5_err) is float and 0.0 <= top5_err <= 100.0:
+            means["top5_err"] = top5_err
+        elif top5_err is not None:
+            means["top5_err"] = samples.take(update, "top5_err", "top5_err", top5_err)
+        if preds is not None and (top1_err is not None or top5_err is not None):
+            self._keys.check_not_computed(means)
         if extra is not None:
-            self._read_mapping(update, "extra", extra, update.means)
+            self._read_mapping(update, "extra", extra, means)
         if counts is not None:
             self._read_mapping(update, "counts", counts, update.counts)
         if type(lr) is float and math.isfinite(lr):
@@ -126,12 +133,6 @@ class Inputs:
                 self._keys.claim("log_epoch_stats(extra=)", name, claims)
                 values[name] = in_range(name, math.nan if number is None else float(number))
         return values
-
-    def _read_error(self, update: Update, key: str, error: Any, preds: Any) -> None:
-        is_valid = type(error) is float and 0.0 <= error <= 100.0
-        update.means[key] = error if is_valid else self.samples.take(update, key, key, error)
-        if preds is not None:
-            self._keys.check_not_computed(key)
 
     def _read_mapping(self, update: Update, argument: str, mapping: Any, into: dict[str, Value]) -> None:
         known = self._keys.of_argument[argument]

@@ -111,6 +111,7 @@ class Keys:
         vector, _, index = key.rpartition("/")
         return vector in self._vectors and index.isdecimal()
 
-    def check_not_computed(self, key: str) -> None:
-        if key in self._of_metrics:
-            raise ValueError(f"{key} and preds were both given, and would count twice; pass one")
+    def check_not_computed(self, given: Iterable[str]) -> None:
+        for key in given:
+            if key in self._of_metrics:
+                raise ValueError(f"{key} and preds were both given, and would count twice; pass one")

@@ -64,10 +64,11 @@ class Loop:
     def batch_asked(self, continues: bool = False) -> None:
         """Time counts from here, unless the iteration has had a batch already, or the loop `continues`."""
         phase = self.phase
-        if phase in CLOCK_OFF:
+        if phase is BETWEEN:
+            if not continues and self.open is None:
+                self._timer.drop_iteration()
+        elif phase in CLOCK_OFF:
             self._timer.begin_epoch()
-        elif not continues and phase is BETWEEN and self.open is None:
-            self._timer.drop_iteration()
         self._timer.batch_asked(continues or phase is WORKING or (phase is LOADING and self.is_fed))
         self.phase = LOADING
 

@@ -1,9 +1,11 @@
 """Named parts of an iteration."""
 
+from collections import deque
 from typing import Any
 
 from meters._errors import label_text
 from meters._meter import timing
+from meters._meter.backlog import taken_from
 from meters._meter.timing import Timer
 from meters._runtime.devices import recorded_event
 from meters.schemas._patterns import is_percent
@@ -18,7 +20,7 @@ class Sections:
         self.timer = timer
         self.device: Any = None  # The accelerator that was fed last.
         self._by_name: dict[str, Section] = {}
-        self.pending: list[tuple[str, Any, Any, float]] = []  # Key, two device events, and seconds paused.
+        self.pending: deque[tuple[str, Any, Any, float]] = deque()  # Key, two events, seconds paused.
 
     def named(self, name: str, device: Any) -> "Section":
         self.device = device
@@ -36,13 +38,12 @@ class Sections:
 
     def drain(self) -> None:
         """Read the events, which waits for the device to reach them."""
-        while self.pending:
-            key, start, end, paused = self.pending.pop()
+        for key, start, end, paused in taken_from(self.pending):
             end.synchronize()
             self.timer.add_section(key, max(start.elapsed_time(end) / 1000 - paused, 0.0))
 
     def reset(self) -> None:
-        self.pending = []
+        self.pending = deque()
 
 
 class Section:

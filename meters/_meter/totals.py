@@ -122,7 +122,8 @@ class Totals:
     def close_span(self) -> None:
         """After `of_span`."""
         # A key that has been counted stays in the records.
-        span = Sums(dict.fromkeys(self.span.counts, 0), {}, {}, {index: {} for index in self.span.metrics})
+        metrics: MetricSums = {index: {} for index in self.span.metrics} if self.span.metrics else {}
+        span = Sums(dict.fromkeys(self.span.counts, 0), {}, {}, metrics)
         self._past, self.span = self._past + self.span, span
         self.series.forget_peak("loss")
 

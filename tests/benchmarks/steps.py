@@ -12,7 +12,7 @@ from tests.benchmarks import peers
 from tests.benchmarks.rounds import alternate, met, show
 from tests.support import launches
 
-STEPS = 2000  # In a round, where a step takes well under 100 µs. The round includes making the meter.
+STEPS = 2000  # In a round of small tensors. The round includes making the meter.
 SIDES = {
     "meters": peers.with_meters,
     "baseline": peers.with_recipe,
@@ -110,7 +110,7 @@ def on_a_device():
 
 def main():
     on_a_device()
-    compare("plain numbers", numbers(STEPS), {"baseline": 1.7, "MMEngine": 5})
+    compare("plain numbers", numbers(5000), {"baseline": 1.7, "MMEngine": 5})
     compare("32 x 400", logits(32, 400, torch.float32, STEPS, 20), {"baseline": 2, "TorchMetrics": 10})
     compare("256 x 1,000", logits(256, 1000, torch.float32, 200, 10), {"baseline": 2.5})
     # torch.topk orders equal scores arbitrarily, and bfloat16 has many: allow two rows of 256.

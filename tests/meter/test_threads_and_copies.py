@@ -5,12 +5,14 @@ import os
 import pickle
 import signal
 import sys
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 from meters import TrainMeter
+from meters._meter import backlog
 from tests.support import metered, quiet, read_lines
 
 
@@ -57,6 +59,15 @@ def test_a_signal_handler_can_save_without_a_deadlock_and_harms_no_record():
         TrainMeter(sinks=()).load_state_dict(state)
     record = meter.log_epoch_stats()
     assert (record.samples, record.loss, record.top1_err) == (2 * steps, 1, 0)
+
+
+def test_a_queue_that_a_handler_empties_just_after_the_look_gives_nothing():
+    class Emptied(deque):
+        def popleft(self):
+            self.clear()
+            return super().popleft()
+
+    assert list(backlog.taken_from(Emptied([1, 2]))) == []
 
 
 def used(path):
