@@ -21,10 +21,7 @@ _HEADLINES = [
         ("max", "top[-_]?1(?:_acc(?:uracy)?)?|acc@?1"),
         ("max", "acc|accuracy"),
         ("max", "m(?:ean)?_?iou"),
-        (
-            "max",
-            r"map_?(?:50-95|0\.5:0\.95)\([MP]\)",
-        ),  # Of masks or poses, which Ultralytics lists after boxes.
+        ("max", r"map_?(?:50-95|0\.5:0\.95)\([MP]\)"),  # Ultralytics' masks or poses, before its boxes.
         ("max", r"map_?(?:50-95|0\.5:0\.95)(?:\(B\))?"),
         ("max", "bbox[/_]m?ap"),
         ("max", "m?ap"),

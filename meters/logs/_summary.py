@@ -181,16 +181,10 @@ def progress(contents: Contents) -> ProgressData:
     placed = np.flatnonzero(~np.isnan([columns["epoch"], columns["iter"], columns["step"]]).all(0))
     last = {name: _whole(column[placed[-1]]) if len(placed) else None for name, column in columns.items()}
     ends = contents.table("run_end")
-    if (
-        phase in ("train", "run")
-        and last["iter"] is None
-        and len(ends)
-        and (ends.order[-1] > table.order).all()
-    ):
-        # Steps may have followed the last log point.
-        last["step"] = max(
-            filter(None, (last["step"], _whole(ends.numbers("step")[-1]))), default=last["step"]
-        )
+    has_ended = phase in ("train", "run") and len(ends) and (ends.order[-1] > table.order).all()
+    end = _whole(ends.numbers("step")[-1]) if has_ended else None
+    if last["iter"] is None and (end or 0) > (last["step"] or 0):  # Steps followed the last log point.
+        last["step"] = end
     return ProgressData(**last)  # type: ignore[typeddict-item, no-any-return]
 
 

@@ -36,6 +36,7 @@ class MetricLogger(Format):
         return not item.data and bool(_EPOCH.search(item.text) or _TEST.search(item.text))
 
     def rows(self, items: Sequence[Item]) -> Iterator[Row]:
+        """The lines of one pass's COCO results make one row."""
         rows: list[Row] = []
         for row in self._of_lines(items):
             last = rows[-1].values if rows else {}
@@ -53,10 +54,9 @@ class MetricLogger(Format):
                 # It counts from 0. A copy that prints the total too may not.
                 total = int(match[2]) if match[2] else None
                 self._epoch = {"epoch": int(match[1]) + (total is None), "max_epoch": total}
-                is_val = _VAL_HEADER.search(text, max(match.start() - 40, 0), match.start())
-                yield Row(
-                    line, self._epoch | _values(*match.groups()[2:]), "val" if is_val else "train", "iter"
-                )
+                header = text[max(match.start() - 40, 0) : match.start()]
+                owner = "val" if _VAL_HEADER.search(header) else "train"
+                yield Row(line, self._epoch | _values(*match.groups()[2:]), owner, "iter")
             elif match := _TEST.search(text):
                 yield Row(
                     line, self._epoch | {"name": match[1]} | _values(*match.groups()[1:]), "val", "iter"
