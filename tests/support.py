@@ -52,6 +52,10 @@ def strict_json(line):
     return json.loads(line, parse_constant=lambda word: pytest.fail(f"{word} is not JSON"))
 
 
+def lines(*wires):
+    return "".join(json.dumps(wire) + "\n" for wire in wires)
+
+
 def read_lines(path):
     return [strict_json(line) for line in Path(path).read_text(encoding="utf-8").splitlines()]
 

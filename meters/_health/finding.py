@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 from meters.schemas._base import Wire
 from meters.schemas._fields import read_progress
 
 Kind = Literal["diverged", "spike", "slowdown", "data_bound", "memory_growth", "overfit", "crashed"]
-KINDS: tuple[str, ...] = get_args(Kind)
 
 
 class Finding(NamedTuple):
@@ -69,11 +68,6 @@ class Sign(NamedTuple):
 
 def number(value: Any) -> float | None:
     return value if (type(value) is float or type(value) is int) and -1e300 < value < 1e300 else None
-
-
-def middle(values: Iterable[float]) -> float:
-    ordered = sorted(values)
-    return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
 
 
 def figure(value: float) -> str:

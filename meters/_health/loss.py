@@ -2,8 +2,9 @@
 
 from collections import deque
 from operator import sub
+from statistics import median
 
-from meters._health.finding import Place, Sign, figure, middle
+from meters._health.finding import Place, Sign, figure
 
 _LEVEL = 9  # Records whose median is the present level.
 _FEWEST = 6  # Before a spike can be told from noise.
@@ -89,7 +90,7 @@ class Rise:
         self._count += 1
         if len(self._older) < 5 or (self._since is None and value <= self._limit):
             return None
-        level, halfway = middle([x for x, _ in recent]), (self._base + self._limit) / 2
+        level, halfway = median([x for x, _ in recent]), (self._base + self._limit) / 2
         if self._since is None:
             if level > self._limit:
                 self._since, self._held = next(at for x, at in recent if x > halfway), 0
@@ -108,11 +109,11 @@ class Rise:
 
     def _settle_limit(self) -> None:
         older = list(self._older)
-        base = self._base = middle(older[-20:])
+        base = self._base = median(older[-20:])
         if self._count <= 15:
-            self._first = self._highest = self._lowest = max(base, middle(older[:3]))
+            self._first = self._highest = self._lowest = max(base, median(older[:3]))
         self._highest, self._lowest = max(self._highest, base), min(self._lowest, base)
-        noise = middle(map(abs, map(sub, older[1:], older)))
+        noise = median(map(abs, map(sub, older[1:], older)))
         fall = self._first - base
         # A loss that isn't on its way down, such as a GAN's, may swing as far as it has.
         has_fallen = fall > 3 * noise and base - self._lowest < fall / 4

@@ -1,8 +1,9 @@
 """Which of a run's values are its losses, and the rules that each one gets."""
 
 from collections import deque
+from statistics import median
 
-from meters._health.finding import Place, Sign, is_loss, loss_key, middle, number
+from meters._health.finding import Place, Sign, is_loss, loss_key, number
 from meters._health.loss import Loss, Nans
 from meters._health.overfit import Overfit
 from meters.schemas._base import Wire
@@ -43,7 +44,7 @@ class Losses:
         self._others.pop(which, None)
         if which not in self._overfits and len(self._overfits) >= _MOST:
             return []
-        train_loss = middle(self._recent) if self.kind == "train_iter" else self._recent[-1]
+        train_loss = median(self._recent) if self.kind == "train_iter" else self._recent[-1]
         return self._overfits.setdefault(which, Overfit(key, name)).add(place, value, train_loss)
 
     def state(self) -> list[Sign]:

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from itertools import pairwise
+from statistics import median
 from typing import NamedTuple
 
-from meters._health.finding import Place, Sign, figure, middle, number
+from meters._health.finding import Place, Sign, figure, number
 from meters._health.progress import Progress
 from meters.schemas._base import Wire
 from meters.schemas._fields import read_ram, read_size
@@ -58,7 +59,7 @@ class Memory:
             size = int(len(every) * part) // 5
             late = every[-5 * size :]
             levels = [
-                middle(each.used[key] for each in late[start : start + size])
+                median(each.used[key] for each in late[start : start + size])
                 for start in range(0, len(late), size)
             ]
             rises, growth = [b - a for a, b in pairwise(levels)], levels[-1] - levels[0]
@@ -73,9 +74,9 @@ class Memory:
 def _sign(key: str, every: Sequence[_Reading], rate: float, growth: float) -> Sign:
     """`rate` is in GiB a record. The growth began where its line meets the earlier readings."""
     last = every[-1]
-    now = middle(each.used[key] + rate * (last.record - each.record) for each in every[-5:])
+    now = median(each.used[key] + rate * (last.record - each.record) for each in every[-5:])
     off = [each for each in every if each.used[key] - (now - rate * (last.record - each.record)) > growth / 8]
-    flat = middle(each.used[key] for each in off[-5:]) if off else None
+    flat = median(each.used[key] for each in off[-5:]) if off else None
     first = (
         every[0]
         if flat is None

@@ -1,8 +1,9 @@
 """`overfit`, for one val set."""
 
 from collections import deque
+from statistics import median
 
-from meters._health.finding import Place, Sign, figure, middle
+from meters._health.finding import Place, Sign, figure
 
 _PASSES = 4  # Since the lowest val loss.
 _RISE = 0.05  # Of the val loss above its lowest, and of the train loss below what it was then.
@@ -24,12 +25,12 @@ class Overfit:
             return []
         values = [each[0] for each in recent]
         self._bends.append(abs(values[0] - 2 * values[1] + values[2]))
-        level = middle(values)
+        level = median(values)
         if self._lowest is None or level < self._lowest[0]:
             self._lowest, self._since, self.sign = (level, *min(recent, key=lambda x: x[0])[1:]), 0, None
         self._since += 1
         (lowest, since, train_then), had = self._lowest, self.sign
-        has_risen = min(values) > lowest + max(_RISE * abs(lowest), 2.5 * middle(self._bends))
+        has_risen = min(values) > lowest + max(_RISE * abs(lowest), 2.5 * median(self._bends))
         if self._since <= _PASSES or not has_risen or train_loss > train_then - _RISE * abs(train_then):
             return []
         whose = "the val" if self._name is None else f"{self._name}'s"

@@ -3,9 +3,10 @@
 import math
 from collections import deque
 from contextlib import suppress
+from statistics import median
 from typing import Literal
 
-from meters._health.finding import Place, middle, number
+from meters._health.finding import Place, number
 from meters.schemas._base import Wire
 from meters.schemas._fields import read_eta_seconds
 
@@ -85,7 +86,7 @@ class Progress:
         """Long enough for a val pass or a checkpoint."""
         if not self._gaps:
             return _UNKNOWN_STALE
-        usual = middle(self._gaps)
+        usual = median(self._gaps)
         longest = max(
             gap for gap in self._gaps if gap <= max(1000 * usual, usual)
         )  # Not a wait for a resume.
@@ -112,4 +113,4 @@ class Progress:
         _, epoch, _, max_epoch, epoch_iters = self.place
         if self.eta is None or not self._gaps or (max_epoch and (epoch != max_epoch or epoch_iters)):
             return False
-        return self.eta < middle(self._gaps)
+        return self.eta < median(self._gaps)

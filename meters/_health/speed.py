@@ -2,9 +2,10 @@
 
 from collections import deque
 from collections.abc import Sequence
+from statistics import median
 from typing import NamedTuple
 
-from meters._health.finding import Place, Sign, figure, middle, number
+from meters._health.finding import Place, Sign, figure, number
 from meters.schemas._base import Wire
 
 _RECENT = 10  # Records, nearly all of which must be slow.
@@ -34,7 +35,7 @@ class Speed:
 
     @property
     def pace(self) -> float | None:
-        return middle(each.dt for each in self._recent) if self._recent else None
+        return median(each.dt for each in self._recent) if self._recent else None
 
     def add(self, place: Place, dt: float, wire: Wire) -> list[Sign]:
         self._count += 1
@@ -58,7 +59,7 @@ class Speed:
         if not self._usual or (self.slowdown is None and timed.dt <= self._limit):
             return None
         slow, was_slow = [each for each in recent if each.dt > self._limit], self.slowdown
-        if was_slow and middle(each.dt for each in recent) < self._limit / 1.2:
+        if was_slow and median(each.dt for each in recent) < self._limit / 1.2:
             self.slowdown = None
         elif len(slow) >= _RECENT - 1:
             since = was_slow.place if was_slow else slow[0].place
@@ -70,12 +71,8 @@ class Speed:
         for records in (self._early, list(self._older)):
             times = sorted(each.dt for each in records)
             # Above the usual hiccups too, but not above a slow start.
-            limits.append(
-                (
-                    max(_SLOWER * middle(times), middle(times) + _JITTER, 1.1 * times[len(times) * 3 // 4]),
-                    records,
-                )
-            )
+            usual, hiccup = median(times), times[len(times) * 3 // 4]
+            limits.append((max(_SLOWER * usual, usual + _JITTER, 1.1 * hiccup), records))
         self._limit, self._usual = min(limits, key=lambda each: each[0])
 
     def _add_share(self, share: float, place: Place) -> Sign | None:
@@ -96,11 +93,11 @@ class Speed:
 def _what_grew(usual: Sequence[_Timed], slow: Sequence[_Timed]) -> str:
     def both(key: str) -> tuple[float, float]:
         before, now = (
-            middle(number(each.wire.get(key)) or 0.0 for each in records) for records in (usual, slow)
+            median(number(each.wire.get(key)) or 0.0 for each in records) for records in (usual, slow)
         )
         return before, now
 
-    before, now = middle(each.dt for each in usual), middle(each.dt for each in slow)
+    before, now = median(each.dt for each in usual), median(each.dt for each in slow)
     text = f"{figure(now)} s an iteration, from {figure(before)}"
     parts = {key: both(key) for key in slow[-1].wire if key.startswith("dt_") and key != "dt_net"}
     if not parts:

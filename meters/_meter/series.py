@@ -134,6 +134,4 @@ def finite(value: float) -> float | None:
 
 def _written(key: str, mean: float) -> float | None:
     """Rounding can lift a mean of 100s to 100.00000000000001, which is no valid percentage."""
-    if mean > 100.0 and is_percent(key):
-        return 100.0
-    return float(mean) if isfinite(mean) else None
+    return 100.0 if mean > 100.0 and is_percent(key) else finite(mean)

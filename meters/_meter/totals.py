@@ -83,8 +83,8 @@ class Totals:
         step, series, span = update.step, self.series, self.span
         if self._unscored.keys and not update.means.keys().isdisjoint(self._unscored.keys):
             self._unscored.score()  # A series takes its values in order.
-        weight, own = update.weighing["weight"], update.own_weights
-        if own:
+        weight: float = update.weighing["weight"]
+        if own := update.own_weights:
             for key, mean in update.means.items():
                 series.add(step, {key: mean}, own.get(key, weight))
         else:

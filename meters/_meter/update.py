@@ -30,8 +30,8 @@ class Update:
     has_samples = False  # Some value is one number per sample.
     valid_fraction = 1.0  # Of the weight, where it includes padding.
     notes: Notes | None = None
-    own_weights: Mapping[str, float] = {}  # Of the means that don't go by the update's weight.
-    nonfinite: Mapping[str, int] = {}
+    own_weights: dict[str, float] | None = None  # Of the means that don't go by the update's weight.
+    nonfinite: dict[str, int] | None = None
     measured: Sequence[list[Any]] = ()  # For each metric, if preds were given. That becomes means, or:
     unscored: Sequence[tuple[MeanMetric, list[Any]]] = ()  # small batches to be scored later,
     states: Mapping[int, State] = {}  # or sums and rows, by the metric's index.
@@ -105,12 +105,14 @@ class Update:
 
     def set_mean(self, key: str, mean: float, weight: float) -> None:
         self.means[key] = mean
-        self.own_weights = {**self.own_weights, key: weight}
+        self.own_weights = self.own_weights or {}
+        self.own_weights[key] = weight
 
     def leave_out(self, key: str, count: int) -> None:
         """Count values that are not finite."""
         if count:
-            self.nonfinite = {**self.nonfinite, key: self.nonfinite.get(key, 0) + count}
+            self.nonfinite = self.nonfinite or {}
+            self.nonfinite[key] = self.nonfinite.get(key, 0) + count
 
     def digest(self, metrics: Sequence[Spec]) -> None:
         """Have the metrics check what they measured, once all of it is on the host."""

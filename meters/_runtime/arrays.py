@@ -77,11 +77,11 @@ def as_array(name: str, value: Any) -> Array:
 
     It stays a (detached) tensor only on a device, or where NumPy has no such type.
     """
-    if type(value) is _tensor_class or is_tensor(value):
+    if is_tensor(value):
         if type(value) is not _tensor_class and hasattr(value, "placements"):
             value = _whole_dtensor(name, value)
         dtype = value.dtype
-        if dtype.is_complex or value.layout is not sys.modules["torch"].strided:
+        if dtype.is_complex or value.layout is not loaded_torch().strided:
             raise TypeError(f"{name} must be a dense tensor of real numbers, not {dtype}, {value.layout}")
         if value.requires_grad:
             value = value.detach()

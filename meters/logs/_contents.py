@@ -1,7 +1,7 @@
 """What was read: the records, the files that they came from, and the tables that several views share."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from meters.logs._best import Best, bests, val_table
 from meters.logs._crashes import Crashes
 from meters.logs._store import Store
 from meters.logs._table import Table
+from meters.schemas._base import flat_config
 
 
 class File(NamedTuple):
@@ -55,7 +56,9 @@ class Contents:
         """The last run's settings, with nested keys joined by `/`."""
         starts = self.table("run_start")
         configs = compress(starts.objects("config"), self.history.in_last_run[starts.order])
-        return {key: x for config in configs if isinstance(config, dict) for key, x in _flattened(config, "")}
+        return {
+            key: x for config in configs if isinstance(config, dict) for key, x in flat_config(config, "/")
+        }
 
     def health(self, stale: float | None = None, *, status_only: bool = False) -> Health:
         """Of the last run."""
@@ -86,11 +89,3 @@ class Contents:
                 file = file._replace(next_run=int(every.lines[following]))
             parts.append(Contents(store, [file]))
         return parts
-
-
-def _flattened(config: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, dict) and value:
-            yield from _flattened(value, f"{prefix}{key}/")
-        else:
-            yield prefix + key, value

@@ -29,7 +29,7 @@ class Loaded(NamedTuple):
 
 def load(paths: Sequence[str], on_read: OnRead | None, *, skips_empty: bool) -> Loaded:
     """As one log, with a warning for each file that has problems."""
-    if len(paths) == 1 and _find.is_folder(paths[0]) and not _is_of_events(paths[0]):
+    if len(paths) == 1 and _find.is_folder(paths[0]) and not _only_events_in(paths[0]):
         only = _only_log_in(paths[0], on_read)
         if only.problems:
             warn(shown(about(only.problems)))
@@ -67,10 +67,11 @@ def search(folder: str, on_read: OnRead | None = None) -> Iterator[Loaded | Prob
     found.sort(key=_poverty)
     kept = []
     for each in found:
-        twins = [other for end in _ends(each.contents) for other in by_end.get(end, ())]
+        ends = _ends(each.contents)
+        twins = [other for end in ends for other in by_end.get(end, ())]
         if not any(_may_be_one_run(each, other) for other in twins):
             kept.append(each)
-            for end in _ends(each.contents):
+            for end in ends:
                 by_end.setdefault(end, []).append(each)
     yield from sorted(kept, key=lambda each: _find.natural(each.contents.files[0].name))
 
@@ -97,15 +98,13 @@ def _try(path: str, on_read: OnRead | None) -> tuple[Loaded | Problem, bool]:
 
 
 def one_run_in(folder: str) -> str:
-    if _is_of_events(folder):
-        return next(_find.candidates(folder))
-    return _only_log_in(folder, None).contents.files[0].name
+    return _only_events_in(folder) or _only_log_in(folder, None).contents.files[0].name
 
 
-def _is_of_events(folder: str) -> bool:
-    """Whether it holds one run's event files and nothing else, so that it needn't be searched."""
+def _only_events_in(folder: str) -> str | None:
+    """The folder of one run's event files, if there is nothing else, so that nothing need be searched."""
     paths = list(_find.candidates(folder))
-    return len(paths) == 1 and _find.is_folder(paths[0])
+    return paths[0] if len(paths) == 1 and _find.is_folder(paths[0]) else None
 
 
 def _only_log_in(folder: str, on_read: OnRead | None) -> Loaded:

@@ -17,11 +17,11 @@ from meters.schemas._base import Wire
 from meters.schemas._fields import LONGEST_ETA
 from meters.schemas._records import MODEL_OF_TYPE
 
-_OWNERS = {"train": "train", "training": "train", "test": "test"}
-_OWNERS |= dict.fromkeys(("val", "valid", "validation", "eval"), "val")
-_PREFIX = re.compile(rf"(?i)({'|'.join(_OWNERS)})[_/ ](.+)")
+OWNERS = {"train": "train", "training": "train", "test": "test"}
+OWNERS |= dict.fromkeys(("val", "valid", "validation", "eval"), "val")
+_PREFIX = re.compile(rf"(?i)({'|'.join(OWNERS)})[_/ ](.+)")
 # As in TensorBoard's `Loss/train`; and `loss_val`, but not `p_val`.
-_SUFFIX = re.compile(rf"(?i)(.+(?=/)|loss|acc|accuracy)[/_]({'|'.join(_OWNERS)})")
+_SUFFIX = re.compile(rf"(?i)(.+(?=/)|loss|acc|accuracy)[/_]({'|'.join(OWNERS)})")
 _GROUP = re.compile(r"(?i)^(?:loss|losses|acc|accuracy)/")  # As in `Loss/val_loss`.
 _NAMES = {"learning_rate": "lr", "global_step": "step", "iteration": "step"}
 _NAMES |= {name: name for name in ("epoch", "step", "iter", "loss", "lr")}
@@ -57,9 +57,9 @@ def split_key(key: str) -> tuple[str | None, str]:
     """Whose value it is, if the key says so, and its name without that."""
     owner, name = None, key
     if match := _PREFIX.fullmatch(_GROUP.sub("", key)):
-        owner, name = _OWNERS[match[1].casefold()], match[2]
+        owner, name = OWNERS[match[1].casefold()], match[2]
     elif match := _SUFFIX.fullmatch(key):
-        owner, name = _OWNERS[match[2].casefold()], match[1]
+        owner, name = OWNERS[match[2].casefold()], match[1]
     return owner, _NAMES.get(name.lower().replace(" ", "_"), "type" if name == "_type" else name)
 
 
@@ -69,8 +69,7 @@ class Rule:
         self._first_epoch = first_epoch
         self.facts = Facts()
         self._step: int | None = None  # Of the last train record.
-        self._train_place: list[tuple[float, float]] = []  # The last epoch and step that were learned from.
-        self._batch_place: list[tuple[Any, float]] = []  # Likewise, the last epoch and batch.
+        self._last: dict[str, list[tuple[Any, float]]] = {}  # For each counter, its last epoch and value.
 
     def records(self, rows: Sequence[Row]) -> Iterator[tuple[int, Wire]]:
         split = [row.values if str(row.values.get("_type")) in MODEL_OF_TYPE else _split(row) for row in rows]
@@ -84,8 +83,9 @@ class Rule:
         is_unknown = self._first_epoch is None
         places = [(shared.get("epoch"), shared.get("step")) for shared, parts in split if "train" in parts]
         known = [(epoch, step) for epoch, step in places if is_amount(epoch) and is_amount(step)]
-        known, self._train_place = self._train_place + known, known[-1:] or self._train_place
-        resets = [after[1] <= before[1] for before, after in pairwise(known) if after[0] > before[0]]
+        resets = [
+            after[1] <= before[1] for before, after in self._pairs("step", known) if after[0] > before[0]
+        ]
         self.facts = Facts(
             self.facts.has_epoch_0 or (is_unknown and 0 in epochs),
             self.facts.has_fractions or any(epoch % 1 for epoch in epochs),
@@ -100,9 +100,16 @@ class Rule:
             for shared, parts in split
             if "step" not in shared and (batch := _batch_in(parts.get("train", {}))) is not None
         ]
-        batches, self._batch_place = self._batch_place + batches, batches[-1:] or self._batch_place
-        rises = [after[1] > before[1] for before, after in pairwise(batches) if after[0] == before[0]]
+        rises = [
+            after[1] > before[1] for before, after in self._pairs("batch", batches) if after[0] == before[0]
+        ]
         return sum(rises) > len(rises) / 2
+
+    def _pairs(self, counter: str, places: list[tuple[Any, float]]) -> Iterator[tuple[Any, Any]]:
+        """Each place with the one before it, which may be of an earlier read."""
+        places = self._last.get(counter, []) + places
+        self._last[counter] = places[-1:]
+        return pairwise(places)
 
     def _wires(self, span: str | None, shared: Wire, parts: dict[str, Wire]) -> Iterator[Wire]:
         place = self._place(shared)
@@ -143,8 +150,8 @@ def _split(row: Row) -> tuple[Wire, dict[str, Wire]]:
     """What says where the row is, and the values of each owner."""
     values, default = row.values, row.owner
     for key in _OWNER_KEYS:
-        if type(values.get(key)) is str and values[key].lower() in _OWNERS:
-            default = _OWNERS[values[key].lower()]
+        if type(values.get(key)) is str and values[key].lower() in OWNERS:
+            default = OWNERS[values[key].lower()]
             values = {other: value for other, value in values.items() if other != key}
     shared: Wire = {}
     parts: dict[str, Wire] = {}

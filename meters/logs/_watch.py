@@ -48,7 +48,7 @@ class Follower:
         if not self._line and not crash:
             return View("waiting", note="it holds no records yet")
         status, findings = monitor.health(reader.modified, stale, crash)
-        unread = f"{len(reader.problems)} line(s) could not be read" if reader.problems else ""
+        unread = f"{len(problems)} line(s) could not be read" if (problems := reader.problems) else ""
         eta = monitor.progress.eta if status == "running" else None
         age = monitor.age(reader.modified)
         return View(

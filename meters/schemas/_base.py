@@ -1,6 +1,7 @@
 """What every record can do."""
 
 import math
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
@@ -16,6 +17,15 @@ Wire: TypeAlias = dict[str, Any]  # A record as JSON data.
 
 # Columns that the log reader's tables add, so no record may have a key of these names.
 TABLE_COLUMNS = frozenset({"attempt", "epoch_iters", "file", "line", "max_epoch", "ram_total", "ram_used"})
+
+
+def flat_config(config: Mapping[str, Any], separator: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The settings of a `run_start`, with nested keys joined."""
+    for key, value in config.items():
+        if isinstance(value, Mapping) and value:
+            yield from flat_config(value, separator, f"{prefix}{key}{separator}")
+        else:
+            yield prefix + key, value
 
 
 class Record(BaseModel):

@@ -4,12 +4,13 @@ import os
 import re
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
 from meters._errors import label_text, require
 from meters.schemas import Record, RunEnd, RunStart
+from meters.schemas._base import flat_config
 from meters.sinks._numbers import named_numbers
 from meters.sinks._sender import Sender
 
@@ -111,20 +112,12 @@ class _Run:
     def _new_params(self, start: RunStart) -> Iterator[tuple[str, str]]:
         """MLflow never changes a parameter, so one that a resume has changed gets another name."""
         known = self._client.get_run(self.run_id).data.params
-        for key, value in _flattened(start.config or {}):
+        for key, value in flat_config(start.config or {}, "."):
             name, text = _safe(key), str(value)[:_LONGEST_PARAM]
             if known.get(name, text) != text:
                 name = _safe(f"{key}/from_step_{start.step or 0}")
             if name not in known:
                 yield name, text
-
-
-def _flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, Mapping) and value:
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
 
 
 @lru_cache(maxsize=2**14)

@@ -14,7 +14,7 @@ from meters._health.monitor import Monitor
 from meters._runtime import machine
 from meters.sinks import Alerts
 from tests.health.simulation import FAULTS, simulate
-from tests.support import quiet, write_run
+from tests.support import lines, quiet, write_run
 
 
 def findings(wires):
@@ -24,7 +24,7 @@ def findings(wires):
 
 
 def check(tmp_path, wires, end="", **options):
-    (tmp_path / "log").write_text("".join(json.dumps(wire) + "\n" for wire in wires) + end)
+    (tmp_path / "log").write_text(lines(*wires) + end)
     return read_log(tmp_path / "log").check(**options)
 
 

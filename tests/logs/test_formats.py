@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from meters import MetersWarning
 from meters.logs import _bytes
-from tests.support import quiet
+from tests.support import lines, quiet
 
 STATE = {
     "best_metric": 0.5,
@@ -27,10 +27,6 @@ STATE = {
     "num_train_epochs": 2,
 }
 MMCV = [{"mode": "train", "epoch": e, "iter": i, "loss": 1.0} for e, i in ((1, 50), (2, 100))]
-
-
-def lines(*rows):
-    return "".join(json.dumps(row) + "\n" for row in rows)
 
 
 # For each file: its format, and of each record the type and some values.

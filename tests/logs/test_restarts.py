@@ -1,6 +1,5 @@
 """Resumes, several runs in one file, and how plots and summaries treat them."""
 
-import json
 import math
 import tracemalloc
 
@@ -12,11 +11,7 @@ from meters import TrainMeter, ValMeter, read_log
 from meters._cli import main
 from meters.logs import _literals, _strings
 from meters.metrics import Binary
-from tests.support import ROOT, python, quiet, write_run
-
-
-def lines(*wires):
-    return "".join(json.dumps(wire) + "\n" for wire in wires)
+from tests.support import ROOT, lines, python, quiet, write_run
 
 
 def at(*steps, **more):

@@ -1,4 +1,3 @@
-import json
 import math
 import pickle
 from datetime import datetime, timedelta, timezone
@@ -10,11 +9,7 @@ import polars as pl
 import pytest
 
 from meters import MetersWarning, TrainMeter, read_log
-from tests.support import DATA, ROOT, quiet, read_lines, write_run
-
-
-def lines(*wires):
-    return "".join(json.dumps(wire) + "\n" for wire in wires)
+from tests.support import DATA, ROOT, lines, quiet, read_lines, write_run
 
 
 def train(epoch, iteration=None, **more):
@@ -252,7 +247,7 @@ def test_the_notebook_runs(tmp_path):
 def test_text_of_any_kind_comes_back_as_written(read, texts):
     notes = texts * 12
     wires = [{"_type": "train_iter", "_v": 1, "step": n, "note": note} for n, note in enumerate(notes)]
-    log = read("".join(json.dumps(wire) + "\n" for wire in wires))
+    log = read(lines(*wires))
     assert [record.to_dict()["note"] for record in log.records()] == notes
     if 1 not in texts:
         assert log.to_pandas()["note"].tolist() == notes

@@ -11,9 +11,10 @@ from meters._errors import require
 from meters.logs._bytes import Bytes, OnRead
 from meters.logs._decoders.text import Report
 from meters.logs._formats.base import Item
+from meters.logs._rows import OWNERS
 
 # Keras, and torch's add_scalars, write each phase to a folder of its own.
-_PHASE_FOLDER = re.compile(r"(?i)(?:(.+)_)?(train|training|val|valid|validation|eval|test)")
+_PHASE_FOLDER = re.compile(rf"(?i)(?:(.+)_)?({'|'.join(OWNERS)})")
 _HEADER = struct.Struct("<QI")  # An event's length, and the checksum of that. Its own checksum follows it.
 _LARGEST_READ = 16 * 2**20  # A larger event is a graph or a video.
 

@@ -58,27 +58,30 @@ class Table(Text):
                 f"has {len(cells)} cells, and the header {len(header)}: two rows have run together, a "
                 "column was added, or the numbers have decimal commas"
             )
-        values = {key: self._value(key, cell) for key, cell in zip(header, cells, strict=False) if key}
+        values = {key: self._value(cell) for key, cell in zip(header, cells, strict=False) if key}
         for key in PLACE_KEYS & values.keys():
             if type(values[key]) is str and not re.fullmatch("[0-9]+/[0-9]+", values[key]):
                 raise Unclear(f"has {values[key][:20]!r} for its {key}, which is no number")
         return values
 
-    def _value(self, key: str, cell: str) -> Any:
+    def _value(self, cell: str) -> Any:
         if cell in _ABSENT:
             return None
         if cell[-1] == "%" and _is_number(cell[:-1].rstrip()):
             cell = cell[:-1].rstrip()
+        value = number_or_text(cell)
+        if type(value) is not str:
+            if self._decimal == "," and _THOUSANDS.fullmatch(cell):
+                raise Unclear(_two_ways(cell, "point"))
+            return value
         if grouped := _GROUPED.fullmatch(cell):
             return number_or_text(re.sub(r"[^-+0-9]", "", grouped[1]) + (grouped[3] or "").replace(",", "."))
-        if "," in cell and _WITH_COMMA.fullmatch(cell):
-            is_decimal = self._decimal == "," or (self._decimal is None and self._delimiter == ";")
-            if not is_decimal or "." in cell or cell.count(",") > 1:
-                raise Unclear(_two_ways(cell, "comma"))
-            cell = cell.replace(",", ".")
-        elif self._decimal == "," and _THOUSANDS.fullmatch(cell):
-            raise Unclear(_two_ways(cell, "point"))
-        return number_or_text(cell)
+        if not _WITH_COMMA.fullmatch(cell):
+            return cell
+        is_decimal = self._decimal == "," or (self._decimal is None and self._delimiter == ";")
+        if not is_decimal or "." in cell or cell.count(",") > 1:
+            raise Unclear(_two_ways(cell, "comma"))
+        return number_or_text(cell.replace(",", "."))
 
 
 def delimiter_of(lines: Sequence[bytes]) -> str | None:
