@@ -34,7 +34,14 @@ def _parser() -> argparse.ArgumentParser:
         each = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if logs:
             each.add_argument(
-                "logs", nargs="+", metavar="LOG", help="a log, a folder or a pattern; - is standard input"
+                "logs", nargs="+", metavar="LOG", help="a log, a folder or a glob; - is standard input"
+            )
+        if name not in ("validate", "schema"):
+            each.add_argument(
+                "--pattern",
+                action="append",
+                metavar="REGEX",
+                help="read matching lines by the named groups, and guess nothing; may be repeated",
             )
         if json:
             each.add_argument("--json", action="store_true", help="print the result as JSON")

@@ -20,6 +20,7 @@ from meters.logs._analysis import run_table
 from meters.logs._files import find
 from meters.logs._files.lines import EmptyLog, LineReader
 from meters.logs._read.load import single_log_path
+from meters.logs._read.options import ReadOptions, checked_patterns
 from meters.logs._render import text_tables
 from meters.logs._render.export import write_csv, write_jsonl, write_parquet
 from meters.logs._validate import Validation
@@ -54,7 +55,7 @@ def run(options: Namespace) -> int:
 
 
 def summary(options: Namespace) -> int:
-    result = _read(options.logs).summary()
+    result = _read(options.logs, options).summary()
     print(json.dumps(result) if options.json else result)
     return OK
 
@@ -81,8 +82,9 @@ def check(options: Namespace) -> int:
 
 
 def watch(options: Namespace) -> int:
+    watcher = LogWatcher(options.logs, options.stale, ReadOptions(patterns=checked_patterns(options.pattern)))
     with suppress(KeyboardInterrupt):  # The usual way to end it.
-        follow(LogWatcher(options.logs, options.stale), max(options.interval, 0.05), options.once)
+        follow(watcher, max(options.interval, 0.05), options.once)
     return OK
 
 
@@ -142,13 +144,13 @@ def plot(options: Namespace) -> int:
         if options.group or any(map(find.is_folder, options.logs)):
             _read_runs(options).plot(*keys, group=options.group, **style).savefig(path)
         else:
-            _read(options.logs).plot(*keys, **style).savefig(path)
+            _read(options.logs, options).plot(*keys, **style).savefig(path)
     return OK
 
 
 def export(options: Namespace) -> int:
     with writing(options.output, options.logs, (".csv", ".parquet", ".jsonl")) as path:
-        log = _read(options.logs)
+        log = _read(options.logs, options)
         if path.endswith(".jsonl"):
             write_jsonl(log._dicts(options.type), path)
         elif path.endswith(".parquet"):
@@ -159,7 +161,7 @@ def export(options: Namespace) -> int:
 
 
 def compare(options: Namespace) -> int:
-    result = logs.compare(_read([options.a]), _read([options.b]))
+    result = logs.compare(_read([options.a], options), _read([options.b], options))
     print(json.dumps(result) if options.json else result)
     return OK if options.max_slowdown is None else _judge_slowdown(result["speed"], options.max_slowdown)
 
@@ -189,9 +191,9 @@ _COMMANDS = {
 }
 
 
-def _read(paths: Sequence[str]) -> Log:
+def _read(paths: Sequence[str], options: Namespace) -> Log:
     with reading(paths) as on_read:
-        log = Log(paths if len(paths) > 1 else paths[0], on_read)
+        log = Log(paths if len(paths) > 1 else paths[0], on_read, pattern=options.pattern)
     if not log.counts:
         raise EmptyLog(f"no records in {', '.join(paths)}")
     return log
@@ -200,7 +202,7 @@ def _read(paths: Sequence[str]) -> Log:
 def _read_runs(options: Namespace) -> Runs:
     with reading(options.logs) as on_read:
         try:
-            return Runs(options.logs, on_read, stale=options.stale)
+            return Runs(options.logs, on_read, stale=options.stale, pattern=options.pattern)
         except EmptyLog as error:  # Status 1 would say that a run is unhealthy.
             raise ValueError(str(error)) from None
 

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from meters._display import display_text, seconds
+from meters.logs._follow import RunView
 from meters.logs._render.curves import inlier_range
-from meters.logs._watch import LogWatcher, RunView
+from meters.logs._watch import LogWatcher
 from meters.schemas._fields import write_progress
 
 _BLOCKS = "▁▂▃▄▅▆▇█"

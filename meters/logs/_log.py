@@ -17,6 +17,7 @@ from meters.logs._files import find
 from meters.logs._files.byte_reader import OnRead
 from meters.logs._files.lines import EmptyLog, Problem
 from meters.logs._read.load import load
+from meters.logs._read.options import Pattern, ReadOptions, checked_patterns
 from meters.logs._render.plot import plot
 from meters.logs._table import frames
 from meters.logs._table.table import Column
@@ -35,13 +36,16 @@ XUnit = Literal["epoch", "step", "elapsed"]
 _MAX_COLOURS = 40  # With more runs than this, those of one file share a colour.
 
 
-def read_log(path: Path | Iterable[Path]) -> "Log":
+def read_log(path: Path | Iterable[Path], pattern: Pattern | None = None) -> "Log":
     """Read a training log, ours or another tool's: a file, or a folder that holds one run.
 
     It may be compressed, or still being written. A list of paths gives one log whose tables have a `file`
     column. Lines that look like records and can't be read are in `problems`, with one warning for each file.
+
+    `pattern` replaces all guessing. It is a regular expression, or a list of them, whose named groups are a
+    row's names, such as `step`, `loss` and `val_loss`. `Log.explain` suggests one.
     """
-    return Log(path)
+    return Log(path, pattern=pattern)
 
 
 class Log:
@@ -52,11 +56,14 @@ class Log:
     problems: list[Problem]
     """Each line that looked like a record and wasn't read, with its `line` (from 1), `reason` and `file`."""
 
-    def __init__(self, path: Path | Iterable[Path], _on_read: OnRead | None = None) -> None:
+    def __init__(
+        self, path: Path | Iterable[Path], _on_read: OnRead | None = None, *, pattern: Pattern | None = None
+    ) -> None:
+        options = ReadOptions(_on_read, checked_patterns(pattern))
         given, is_list = checked_paths("path", path)
         paths = find.expand_globs(given)
         self._several = is_list or paths != given
-        self._contents, self.problems = load(paths, _on_read, skips_empty=len(paths) > 1)
+        self._contents, self.problems = load(paths, options, skips_empty=len(paths) > 1)
         self.counts = self._contents.store.counts
 
     @overload

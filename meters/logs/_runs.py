@@ -19,6 +19,7 @@ from meters.logs._files.lines import EmptyLog, Problem
 from meters.logs._formats import NAMES
 from meters.logs._log import Log, Path, XUnit, checked_paths, checked_stale, number_duplicates
 from meters.logs._read.load import describe_problems, search, try_load_file
+from meters.logs._read.options import Pattern, ReadOptions, checked_patterns
 from meters.logs._render.plot import plot
 from meters.logs._render.report import report
 from meters.logs._render.text_tables import grid
@@ -31,13 +32,16 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def read_runs(paths: Path | Iterable[Path], *, stale: float | timedelta | None = None) -> "Runs":
+def read_runs(
+    paths: Path | Iterable[Path], pattern: Pattern | None = None, *, stale: float | timedelta | None = None
+) -> "Runs":
     """Read many runs, from folders, globs or files. A folder is searched for logs of any format.
 
     A file with several runs from the start gives several. One that can't be read is in `problems`, with a
-    warning, and stops nothing. `stale` is as for `Log.check`; 0 says that no run is still going.
+    warning, and stops nothing. `stale` is as for `Log.check`; 0 says that no run is still going. `pattern`
+    is as for `read_log`.
     """
-    return Runs(paths, stale=stale)
+    return Runs(paths, stale=stale, pattern=pattern)
 
 
 class Runs(Displayed, Mapping[str, Log]):
@@ -52,12 +56,13 @@ class Runs(Displayed, Mapping[str, Log]):
         _on_read: OnRead | None = None,
         *,
         stale: float | timedelta | None = None,
+        pattern: Pattern | None = None,
     ) -> None:
         self._stale = checked_stale(stale)
         given = checked_paths("paths", paths)[0]
         found: dict[str, LoadedLog] = {}
         self.problems = []
-        for each in _read_each(given, _on_read):
+        for each in _read_each(given, ReadOptions(_on_read, checked_patterns(pattern))):
             if isinstance(each, Problem):
                 self.problems.append(each)
                 warn(display_text(f"{each.file} is left out: {each.reason}"))
@@ -158,7 +163,7 @@ class Runs(Displayed, Mapping[str, Log]):
             yield {"run": np.full(len(columns["line"]), name, object)} | columns
 
 
-def _read_each(given: list[str], on_read: OnRead | None) -> Iterator[LoadedLog | Problem]:
+def _read_each(given: list[str], options: ReadOptions) -> Iterator[LoadedLog | Problem]:
     for pattern in given:
         try:
             paths = find.expand_globs([pattern])
@@ -166,7 +171,7 @@ def _read_each(given: list[str], on_read: OnRead | None) -> Iterator[LoadedLog |
             yield Problem(0, "no file matches this pattern", pattern)
             continue
         for path in paths:
-            found = list(search(path, on_read)) if find.is_folder(path) else [try_load_file(path, on_read)]
+            found = list(search(path, options)) if find.is_folder(path) else [try_load_file(path, options)]
             yield from found or [
                 Problem(0, f"this folder holds no log in a format that meters reads: {NAMES}", path)
             ]

@@ -8,8 +8,9 @@ from torch.utils.tensorboard import SummaryWriter
 
 from meters._cli import main, watch
 from meters.logs._files import byte_reader
+from meters.logs._follow import LogFollower
 from meters.logs._read.reader import LogReader
-from meters.logs._watch import LogFollower, LogWatcher
+from meters.logs._watch import LogWatcher
 from tests.logs.samples import FILES
 from tests.support import write_run
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from meters._health.monitor import Health, Monitor
 from meters.logs._analysis.best import BestEpoch, find_bests, val_table
 from meters.logs._analysis.restarts import Restarts, find_restarts
+from meters.logs._decode.part import Part
 from meters.logs._files.crashes import Crashes
 from meters.logs._files.lines import Problem
 from meters.logs._table.store import RecordStore
@@ -23,6 +24,7 @@ class FileInfo(NamedTuple):
     modified: float | None
     crashes: Crashes
     next_run: float = math.inf  # If this is one run of a file: the line where the next run begins.
+    parts: Sequence[Part] = ()  # What became of its columns or line shapes.
 
 
 class Contents:

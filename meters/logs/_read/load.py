@@ -10,24 +10,26 @@ from meters._errors import warn
 from meters.logs import _formats
 from meters.logs._analysis.contents import Contents, FileInfo, LoadedLog
 from meters.logs._files import find
-from meters.logs._files.byte_reader import OnRead
 from meters.logs._files.lines import EmptyLog, Problem
 from meters.logs._read.duplicates import without_duplicates
+from meters.logs._read.options import DEFAULT_OPTIONS, ReadOptions
 from meters.logs._read.reader import LogReader
 from meters.logs._table.store import RecordStore
 
 
-def load(paths: Sequence[str], on_read: OnRead | None, *, skips_empty: bool) -> LoadedLog:
+def load(paths: Sequence[str], options: ReadOptions, *, skips_empty: bool) -> LoadedLog:
     """Read the paths as one log, with a warning for each file that has problems."""
     if len(paths) == 1 and find.is_folder(paths[0]) and not _only_events_in(paths[0]):
-        only = _only_log_in(paths[0], on_read)
+        only = _only_log_in(paths[0], options)
         if only.problems:
             warn(display_text(describe_problems(only.problems)))
         return only
     store, files, problems = RecordStore(), list[FileInfo](), list[Problem]()
     for path in paths:
         before = store.size
-        reader = LogReader(single_log_path(path) if find.is_folder(path) else path, on_read)
+        reader = LogReader(
+            single_log_path(path, options._replace(on_read=None)) if find.is_folder(path) else path, options
+        )
         files.append(_read_into(store, len(files), reader))
         try:
             no_records = None if store.size > before else reader.explain_no_records()
@@ -41,11 +43,11 @@ def load(paths: Sequence[str], on_read: OnRead | None, *, skips_empty: bool) -> 
     return LoadedLog(Contents(store, files), problems)
 
 
-def search(folder: str, on_read: OnRead | None = None) -> Iterator[LoadedLog | Problem]:
+def search(folder: str, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[LoadedLog | Problem]:
     """Each log under a folder, and a problem for each file that seems to be a log but can't be read."""
     found: list[LoadedLog] = []
     for path in find.candidates(folder):
-        result, should_report = _try_load(path, on_read)
+        result, should_report = _try_load(path, options)
         if isinstance(result, LoadedLog):
             found.append(result)
         elif should_report:
@@ -53,13 +55,13 @@ def search(folder: str, on_read: OnRead | None = None) -> Iterator[LoadedLog | P
     yield from without_duplicates(found)
 
 
-def try_load_file(path: str, on_read: OnRead | None) -> LoadedLog | Problem:
-    return _try_load(path, on_read)[0]
+def try_load_file(path: str, options: ReadOptions) -> LoadedLog | Problem:
+    return _try_load(path, options)[0]
 
 
-def _try_load(path: str, on_read: OnRead | None) -> tuple[LoadedLog | Problem, bool]:
+def _try_load(path: str, options: ReadOptions) -> tuple[LoadedLog | Problem, bool]:
     """The log or a problem, and whether a folder search should report it. Text without records isn't."""
-    store, reader, should_report = RecordStore(), LogReader(path, on_read), find.is_named_as_a_log(path)
+    store, reader, should_report = RecordStore(), LogReader(path, options), find.is_named_as_a_log(path)
     try:
         file = _read_into(store, 0, reader)
         if store.counts:
@@ -74,8 +76,8 @@ def _try_load(path: str, on_read: OnRead | None) -> tuple[LoadedLog | Problem, b
     return Problem(0, reason.removeprefix(reader.name).lstrip(": "), reader.name), should_report
 
 
-def single_log_path(folder: str) -> str:
-    return _only_events_in(folder) or _only_log_in(folder, None).contents.files[0].name
+def single_log_path(folder: str, options: ReadOptions = DEFAULT_OPTIONS) -> str:
+    return _only_events_in(folder) or _only_log_in(folder, options).contents.files[0].name
 
 
 def _only_events_in(folder: str) -> str | None:
@@ -84,8 +86,8 @@ def _only_events_in(folder: str) -> str | None:
     return paths[0] if len(paths) == 1 and find.is_folder(paths[0]) else None
 
 
-def _only_log_in(folder: str, on_read: OnRead | None) -> LoadedLog:
-    logs = [each for each in search(folder, on_read) if isinstance(each, LoadedLog)]
+def _only_log_in(folder: str, options: ReadOptions) -> LoadedLog:
+    logs = [each for each in search(folder, options) if isinstance(each, LoadedLog)]
     if len(logs) == 1:
         return logs[0]
     names = [os.path.relpath(log.contents.files[0].name, os.path.expanduser(folder)) for log in logs[:5]]

@@ -11,13 +11,14 @@ from meters.logs._decode.csv_file import CsvDecoder, detect_delimiter
 from meters.logs._decode.item import Item
 from meters.logs._decode.json_document import JsonDocumentDecoder, is_document
 from meters.logs._decode.text import TextDecoder
-from meters.logs._files.byte_reader import ByteReader, OnRead
+from meters.logs._files.byte_reader import ByteReader
 from meters.logs._files.crashes import Crashes
 from meters.logs._files.find import is_folder
 from meters.logs._files.lines import LineReader, NotText, Problem
 from meters.logs._formats.base import Format
 from meters.logs._formats.pyslowfast import MetersRecords, PySlowFast, declared_type
 from meters.logs._formats.rows import RecordBuilder
+from meters.logs._read.options import DEFAULT_OPTIONS, ReadOptions
 from meters.schemas._base import RecordDict
 from meters.schemas._fields import FORMAT_VERSION
 from meters.schemas._records import MODEL_OF_TYPE
@@ -37,7 +38,8 @@ RecordBatch = tuple[Sequence[RecordDict], Sequence[int]]  # Records, and the lin
 class LogReader:
     """`path` is a file, `-`, or a folder of event files. Each `read` continues where the last stopped."""
 
-    def __init__(self, path: str, on_read: OnRead | None = None) -> None:
+    def __init__(self, path: str, options: ReadOptions = DEFAULT_OPTIONS) -> None:
+        on_read = options.on_read
         self._lines = LineReader(path, on_read)
         self.name = self._lines.name
         self.crashes = Crashes()

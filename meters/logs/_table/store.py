@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from meters.logs._decode.dtypes import python_values
 from meters.logs._decode.item import OnProblem
 from meters.logs._decode.literals import TooDeep, to_strict_json
 from meters.schemas._base import RecordDict
@@ -161,8 +162,18 @@ def cell_values(cells: Cells) -> Sequence[Any]:
     if isinstance(cells, PackedStrings):
         strings = cells.strings()
         return strings * (cells.size // len(strings))
-    values: Sequence[Any] = cells.tolist() if isinstance(cells, np.ndarray) else cells
-    return values
+    if not isinstance(cells, np.ndarray):
+        return cells
+    return python_values(
+        np.where(nulls, np.array(None), cells) if (nulls := null_rows(cells)) is not None else cells
+    )
+
+
+def null_rows(cells: Cells) -> NDArray[np.bool_] | None:
+    """A mask of the cells that are null, if any is. An array of floats holds a null as NaN."""
+    if isinstance(cells, np.ndarray):
+        return nulls if cells.dtype.kind == "f" and (nulls := np.isnan(cells)).any() else None
+    return np.array([cell is None for cell in cells]) if type(cells) is tuple and None in cells else None
 
 
 def _too_deep(cells: Cells) -> list[int]:

@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from meters.logs._table.store import Block, Cells, PackedStrings, RecordStore, cell_values, slice_cells
+from meters.logs._decode.dtypes import is_formatted
+from meters.logs._table.store import (
+    Block,
+    Cells,
+    PackedStrings,
+    RecordStore,
+    cell_values,
+    null_rows,
+    slice_cells,
+)
 from meters.logs._table.string_keys import COLUMNS_OF, read_all
 from meters.schemas._base import TABLE_COLUMNS, RecordDict
 
@@ -82,17 +91,15 @@ class Table:
         """The rows in which the key was NaN or infinite: by `nonfinite` in our logs, by null in others."""
         column = np.zeros(len(self), bool)
         for rows, cells in self._cells.get(key, ()):
-            if type(cells) is tuple and None in cells:
-                column[rows] = [cell is None for cell in cells]
+            if (nulls := null_rows(cells)) is not None:
+                column[rows] = nulls
         return (column & ~self._is_meters_record) | (
             self.nonfinite[key] > 0 if key in self.nonfinite else False
         )
 
     @property
     def with_nulls(self) -> list[str]:
-        return [
-            key for key, parts in self._cells.items() if any(type(x) is tuple and None in x for _, x in parts)
-        ]
+        return [key for key, parts in self._cells.items() if any(null_rows(x) is not None for _, x in parts)]
 
     @cached_property
     def _is_meters_record(self) -> Column:
@@ -167,7 +174,7 @@ class Table:
         types: set[type] = set()
         for _, cells in self._cells[key]:
             if isinstance(cells, np.ndarray):
-                types.add(float if cells.dtype.kind == "f" else int)
+                types.add({"f": float, "i": int}.get(cells.dtype.kind, str))
             else:
                 types |= {str} if isinstance(cells, PackedStrings) else set(map(type, cells))
         return types - {type(None)}
@@ -188,10 +195,10 @@ class Table:
         """Copy the key's values of the accepted types into `column`, and count the rest in `unread`."""
         unread, blank = 0, column[0] if len(column) else 0
         for rows, cells in self._cells.get(key, ()):
-            if isinstance(cells, np.ndarray):
+            if isinstance(cells, PackedStrings) or is_formatted(cells):
+                unread += cells.size  # type: ignore[union-attr]
+            elif isinstance(cells, np.ndarray):
                 column[rows] = cells
-            elif isinstance(cells, PackedStrings):
-                unread += cells.size
             else:
                 column[rows] = [value if type(value) in accepted else blank for value in cells]
                 unread += sum(value is not None and type(value) not in accepted for value in cells)
@@ -203,6 +210,10 @@ class Table:
             parsed = np.full((len(COLUMNS_OF[key]), len(self)), np.nan)
             is_given = self.has(key)
             for rows, cells in self._cells.get(key, ()):
+                if isinstance(cells, np.ndarray) and cells.dtype.names:
+                    for column, field in zip(parsed, cells.dtype.names, strict=False):
+                        column[rows] = cells[field]
+                    continue
                 if isinstance(cells, PackedStrings):
                     strings = cells.strings()
                 else:  # Other values become "", which parses as NaN.

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from meters import read_log
 from meters.logs._files.crash_signs import read_sign
 from meters.logs._files.crashes import Crashes
-from meters.logs._watch import LogFollower
+from meters.logs._follow import LogFollower
 from tests.ranks import loopback, torchrun_arguments
 
 RECORD = json.dumps({"step": 1, "loss": 1.0}) + "\n"
