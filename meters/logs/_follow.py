@@ -9,6 +9,7 @@ from meters._health.finding import Finding, Position, finite_number
 from meters._health.monitor import Monitor
 from meters.logs._read.options import DEFAULT_OPTIONS, ReadOptions
 from meters.logs._read.reader import LogReader
+from meters.logs._table.store import RecordStore
 
 _MAX_LOSSES = 2000  # The latest losses are kept for the sparkline.
 
@@ -66,9 +67,11 @@ class LogFollower:
     def _read(self) -> None:
         if self._reader.must_reopen():
             self._start()
-        for records, lines in self._reader.read(final=False):
-            self._line = max(self._line, lines[-1])
-            for record in records:
+        for chunk in self._reader.read(final=False):
+            store = RecordStore()
+            store.add(0, chunk, self._reader.add_problem)
+            self._line = max([self._line, *(int(block.lines.max()) for block in store.blocks)])
+            for record in store.records(list(store.counts)):
                 before = self._monitor.progress.position
                 self._monitor.add(record)
                 if self._monitor.progress.position.is_before(before):

@@ -7,11 +7,12 @@ PHASES = {"train": "train", "training": "train", "test": "test"}
 PHASES |= dict.fromkeys(("val", "valid", "validation", "eval"), "val")
 POSITION_KEYS = frozenset({"epoch", "step", "iter"})
 
-_PREFIX = re.compile(rf"(?i)({'|'.join(PHASES)})[_/ ](.+)")
+_PREFIX = re.compile(rf"(?i)({'|'.join(PHASES)})[_/. ](.+)")
 # Matches TensorBoard's `Loss/train`, and `loss_val`, but not `p_val`.
 _SUFFIX = re.compile(rf"(?i)(.+(?=/)|loss|acc|accuracy)[/_]({'|'.join(PHASES)})")
 _GROUP = re.compile(r"(?i)^(?:loss|losses|acc|accuracy)/")  # As in `Loss/val_loss`.
 _STANDARD_NAMES = {"learning_rate": "lr", "global_step": "step", "iteration": "step"}
+_STANDARD_NAMES |= {"time/total_timesteps": "step"}  # Stable-Baselines3's.
 _STANDARD_NAMES |= {name: name for name in ("epoch", "step", "iter", "loss", "lr")}
 
 

@@ -7,10 +7,15 @@ from typing import NamedTuple
 import orjson
 
 from meters.logs import _formats
+from meters.logs._decode.batch import to_batches
 from meters.logs._decode.item import Item
+from meters.logs._decode.literals import to_strict_json
 from meters.logs._decode.scan import FoundDict, scan
 from meters.logs._files.lines import LineReader, Problem
+from meters.logs._formats.pyslowfast import PySlowFast, is_meters_record
 from meters.logs._formats.rows import RecordBuilder
+from meters.logs._table.chunks import from_batches
+from meters.logs._table.store import RecordStore
 from meters.schemas._base import RecordDict
 from meters.schemas._parse import InvalidRecord, parse_record
 
@@ -62,13 +67,17 @@ class Validation:
 
 def _records_in(found: FoundDict) -> list[RecordDict]:
     """The records that this dict would give as a file's only line."""
-    items = [Item(1, found.data, "", found.tagged, found.alone)]
-    chosen = _formats.detect_format(_formats.IN_TEXT, items)
-    return (
-        [record for _, record in RecordBuilder(chosen.first_epoch).records([*chosen().rows(items)])]
-        if chosen
-        else []
-    )
+    item = Item(1, found.data, "", found.tagged, found.alone)
+    if is_meters_record(item.data):
+        return [to_strict_json(item.data)]
+    chosen = _formats.detect_format(_formats.IN_TEXT, [item])
+    if chosen is None:
+        return []
+    batches = to_batches([(0, item)], keeps_nulls=issubclass(chosen, PySlowFast))
+    store = RecordStore()
+    for chunk in from_batches(RecordBuilder(chosen.first_epoch).records([*chosen().rows(batches)])):
+        store.add(0, chunk, lambda line, reason: None)
+    return list(store.records(list(store.counts)))
 
 
 def _is_meant_as_record(found: FoundDict) -> bool:

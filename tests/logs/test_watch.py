@@ -67,7 +67,8 @@ def test_events_are_followed(tmp_path):
         for step in (1, 2):
             writer.add_scalar("loss", 0.5, step)
             writer.flush()
-            assert [record["step"] for records, _ in reader.read(final=False) for record in records] == [step]
+            blocks = [block for chunk in reader.read(final=False) for block in chunk.blocks]
+            assert [block.columns["step"].tolist() for block in blocks] == [[step]]
 
 
 def test_a_run_that_starts_later_joins_a_watched_folder(tmp_path):

@@ -1,1 +1,1 @@
-"""File types (text, CSV, JSON, TensorBoard events), each decoded into items: dicts with a line number."""
+"""File types (text, CSV, JSON, TensorBoard events), each decoded into batches of typed columns."""

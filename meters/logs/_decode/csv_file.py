@@ -1,19 +1,26 @@
-"""Decodes CSV and TSV, as programs write them and as spreadsheets save them."""
+"""Decodes CSV and TSV by column, as programs write them and as spreadsheets save them."""
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import compress, islice, repeat
 from typing import Any
 
-from meters.logs._decode.item import Item, OnProblem
+import numpy as np
+import orjson
+
+from meters.logs._decode.batch import Batch, typed_column
+from meters.logs._decode.dtypes import Array
+from meters.logs._decode.item import OnProblem
 from meters.logs._decode.literals import number_or_text
-from meters.logs._decode.text import TextDecoder
 from meters.logs._files.lines import decode_line
 from meters.logs._keys import POSITION_KEYS, split_key
 
 _MAX_TITLE_LINES = 20
 _ABSENT = frozenset({"", "NA", "N/A", "n/a", "#N/A", "None", "null"})
-_DICT = re.compile(rb"""\{\s*["']""")
+_FILLED = re.compile(rb"[^ \t\r,;]")
+_DICT = re.compile(r"""\{\s*["']""")
 _WITH_COMMA = re.compile(r"[-+]?[0-9][0-9.]{0,30},[0-9][0-9,.]{0,30}(?:[eE][-+]?[0-9]{1,3})?")
 # Unambiguous thousands separators: spaces, or a comma or point with the other mark after it.
 _GROUPED = re.compile(
@@ -22,45 +29,93 @@ _GROUPED = re.compile(
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[,.][0-9]{3}")
 
 
-class AmbiguousRow(ValueError):
-    """A row that could be read in more than one way."""
+class AmbiguousCell(ValueError):
+    """A cell that could be read in more than one way."""
 
 
-class CsvDecoder(TextDecoder):
+class CsvDecoder:
+    """A row's `order` is its line."""
+
     def __init__(self, on_problem: OnProblem, delimiter: str) -> None:
-        super().__init__(on_problem)
-        self._delimiter = delimiter
-        self._header: list[str] = []
+        self._on_problem, self._delimiter = on_problem, delimiter
+        self.header: list[str] = []  # The latest. A resumed run may write another.
         self._decimal: str | None = None  # The decimal mark, once a number has revealed it.
 
-    def items(self, first: int, lines: list[bytes]) -> Iterator[Item]:
-        rows = [(number, _split_line(line, self._delimiter)) for number, line in enumerate(lines, first)]
-        self._decimal = self._decimal or _decimal_mark([cells for _, cells in rows if cells])
-        for number, cells in rows:
-            try:
-                if cells is None:
-                    raise AmbiguousRow("has a broken quote, or a cell that is too long")
-                if _is_header(cells):
-                    self._header = _column_names(cells)
-                elif self._header and any(cells):
-                    yield Item(number, self._parse_row(cells))
-            except AmbiguousRow as error:
-                self._on_problem(number, str(error))
+    def batches(self, first: int, lines: list[bytes]) -> Iterator[Batch]:
+        """Take consecutive lines, of which the first has the number `first`."""
+        text = decode_line(b"\n".join(lines)).replace("\r\n", "\n").removesuffix("\r")
+        rows, start = text.split("\n"), 0
+        for index, row in enumerate(rows) if _names_a_position(text) else ():
+            if _names_a_position(row) and _is_header(cells := _split_line(row, self._delimiter) or []):
+                yield from self._read_rows(first + start, rows[start:index])
+                self.header, start = _column_names(cells), index + 1
+        yield from self._read_rows(first + start, rows[start:])
 
-    def _parse_row(self, cells: list[str]) -> dict[str, Any]:
-        header = self._header
-        if len(cells) < len(header):
-            raise AmbiguousRow(f"is cut off: it has {len(cells)} cells, and the header {len(header)}")
-        if any(cells[len(header) :]):
-            raise AmbiguousRow(
-                f"has {len(cells)} cells, and the header {len(header)}: two rows have run together, a "
-                "column was added, or the numbers have decimal commas"
-            )
-        values = {key: self._parse_cell(cell) for key, cell in zip(header, cells, strict=False) if key}
-        for key in POSITION_KEYS & values.keys():
-            if type(values[key]) is str and not re.fullmatch("[0-9]+/[0-9]+", values[key]):
-                raise AmbiguousRow(f"has {values[key][:20]!r} for its {key}, which is not a number")
-        return values
+    def _read_rows(self, first: int, rows: list[str]) -> Iterator[Batch]:
+        if not self.header or not rows:
+            return
+        lines, cells = self._split_plain(first, rows) or self._split_one_by_one(first, rows)
+        self._decimal = self._decimal or _decimal_mark(cells)
+        faults: dict[int, str] = {}
+        columns = {
+            key: self._read_column(key, cells[index :: len(self.header)], faults)
+            for index, key in enumerate(self.header)
+            if key
+        }
+        for row, reason in faults.items():
+            self._on_problem(int(lines[row]), reason)
+        yield from _by_shape(lines, columns, list(faults))
+
+    def _split_plain(self, first: int, rows: list[str]) -> tuple[Array, list[str]] | None:
+        """The line of each row, and all cells; if every row is as wide as the header, and has no quotes."""
+        delimiter = self._delimiter
+        text = delimiter.join(rows)
+        is_plain = (
+            not any(mark in text for mark in '"\r\ufeff') and max(map(len, rows)) < csv.field_size_limit()
+        )
+        if not is_plain or set(map(str.count, rows, repeat(delimiter))) != {len(self.header) - 1}:
+            return None
+        return np.arange(first, first + len(rows)), text.split(delimiter)
+
+    def _split_one_by_one(self, first: int, rows: list[str]) -> tuple[Array, list[str]]:
+        lines, all_cells, width = [], [], len(self.header)
+        for line, row in enumerate(rows, first):
+            cells = _split_line(row, self._delimiter)
+            if cells is None:
+                self._on_problem(line, "has a broken quote, or a cell that is too long")
+            elif not any(cells):
+                continue
+            elif len(cells) < width:
+                self._on_problem(line, f"is cut off: it has {len(cells)} cells, and the header {width}")
+            elif any(cells[width:]):
+                self._on_problem(
+                    line,
+                    f"has {len(cells)} cells, and the header {width}: two rows have run together, a "
+                    "column was added, or the numbers have decimal commas",
+                )
+            else:
+                lines.append(line)
+                all_cells += cells[:width]
+        return np.array(lines, np.int64), all_cells
+
+    def _read_column(self, key: str, cells: list[str], faults: dict[int, str]) -> tuple[Array, Array | None]:
+        """The values that are there, and a mask of their rows unless all have one. Adds to `faults`."""
+        present = None if all(cells) else np.fromiter(map(bool, cells), bool, len(cells))
+        filled = cells if present is None else list(filter(None, cells))
+        if self._decimal != "," and (numbers := _plain_numbers(filled)) is not None:
+            return numbers, present
+        values = []
+        for row, cell in enumerate(map(str.strip, cells)):
+            try:
+                value = self._parse_cell(cell)
+                if key in POSITION_KEYS and type(value) is str and not re.fullmatch("[0-9]+/[0-9]+", value):
+                    raise AmbiguousCell(f"has {value[:20]!r} for its {key}, which is not a number")
+            except AmbiguousCell as error:
+                value = None
+                faults.setdefault(row, str(error))
+            values.append(value)
+        is_there = [value is not None for value in values]
+        return typed_column(list(compress(values, is_there))), np.array(is_there, bool)
 
     def _parse_cell(self, cell: str) -> Any:
         if cell in _ABSENT:
@@ -70,7 +125,7 @@ class CsvDecoder(TextDecoder):
         value = number_or_text(cell)
         if type(value) is not str:
             if self._decimal == "," and _THOUSANDS.fullmatch(cell):
-                raise AmbiguousRow(_ambiguous_number(cell, "point"))
+                raise AmbiguousCell(_ambiguous_number(cell, "point"))
             return value
         if grouped := _GROUPED.fullmatch(cell):
             return number_or_text(re.sub(r"[^-+0-9]", "", grouped[1]) + (grouped[3] or "").replace(",", "."))
@@ -78,13 +133,46 @@ class CsvDecoder(TextDecoder):
             return cell
         is_decimal = self._decimal == "," or (self._decimal is None and self._delimiter == ";")
         if not is_decimal or "." in cell or cell.count(",") > 1:
-            raise AmbiguousRow(_ambiguous_number(cell, "comma"))
+            raise AmbiguousCell(_ambiguous_number(cell, "comma"))
         return number_or_text(cell.replace(",", "."))
+
+
+def _plain_numbers(cells: list[str]) -> Array | None:
+    """Numbers as programs write them are JSON too, and orjson reads that far faster than `float` does."""
+    with suppress(ValueError):
+        column = typed_column(orjson.loads(f"[{','.join(cells)}]"))
+        if len(column) == len(cells) and column.dtype != object:
+            return column
+    return None
+
+
+def _by_shape(
+    lines: Array, columns: dict[str, tuple[Array, Array | None]], faulty: list[int]
+) -> Iterator[Batch]:
+    """A batch for each set of filled columns."""
+    masks = {key: present for key, (_, present) in columns.items() if present is not None}
+    if not masks:
+        yield Batch(lines, lines, {key: values for key, (values, _) in columns.items()})
+        return
+    places = {key: np.cumsum(present) - 1 for key, present in masks.items()}  # Of each row among the values.
+    bits = np.ascontiguousarray(np.packbits(list(masks.values()), axis=0).T)
+    shapes = np.unique(bits.view(f"V{bits.shape[1]}").ravel(), return_inverse=True)[1]
+    kept = np.delete(np.arange(len(lines)), faulty)
+    kept = kept[shapes[kept].argsort(kind="stable")]
+    groups = np.split(kept, np.flatnonzero(np.diff(shapes[kept])) + 1) if len(kept) else []
+    for rows in sorted(groups, key=lambda rows: rows[0]):
+        filled = {
+            key: values[rows if present is None else places[key][rows]]
+            for key, (values, present) in columns.items()
+            if present is None or present[rows[0]]
+        }
+        if filled:
+            yield Batch(own_lines := lines[rows], own_lines, filled)
 
 
 def detect_delimiter(lines: Sequence[bytes]) -> str | None:
     """The delimiter, if the lines hold a header with an epoch or a step, and numbers below it."""
-    filled = [line for line in lines[:2000] if line.strip(b" \t\r,;")][:_MAX_TITLE_LINES]
+    filled = [decode_line(line) for line in islice(filter(_FILLED.search, lines[:2000]), _MAX_TITLE_LINES)]
     for delimiter in ",;\t":
         for index, line in enumerate(filled):
             if not _DICT.search(line) and _is_header(_split_line(line, delimiter) or []):
@@ -98,16 +186,21 @@ def detect_delimiter(lines: Sequence[bytes]) -> str | None:
     return None
 
 
-def _split_line(line: bytes, delimiter: str) -> list[str] | None:
+def _split_line(line: str, delimiter: str) -> list[str] | None:
+    """A reader for each line, so that a broken quote swallows no later row."""
     try:
         row = next(
-            csv.reader(
-                [decode_line(line).strip("\r\ufeff")], delimiter=delimiter, skipinitialspace=True, strict=True
-            )
+            csv.reader([line.strip("\r\ufeff")], delimiter=delimiter, skipinitialspace=True, strict=True)
         )
     except csv.Error:
         return None
-    return [cell.strip() for cell in row]
+    return list(map(str.strip, row))
+
+
+def _names_a_position(text: str) -> bool:
+    """A quick test that every header passes."""
+    text = text.lower()
+    return any(key in text for key in POSITION_KEYS)
 
 
 def _is_header(cells: list[str]) -> bool:
@@ -134,10 +227,10 @@ def _column_names(cells: list[str]) -> list[str]:
     return cells
 
 
-def _decimal_mark(rows: Sequence[list[str]]) -> str | None:
+def _decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark of the first unambiguous number: `0,5` and `12.34` are, and `1,234` isn't."""
-    for cell in (cell for row in rows for cell in row if not _THOUSANDS.fullmatch(cell)):
-        for mark in ".,":
+    for cell in (cell.strip() for cell in cells if "." in cell or "," in cell):
+        for mark in () if _THOUSANDS.fullmatch(cell) else ".,":
             if cell.count(mark) == 1 and type(number_or_text(cell.replace(mark, "."))) is float:
                 return mark
     return None

@@ -12,18 +12,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from meters.schemas._fields import write_size
+from meters.schemas._fields import Ram, write_size
 
 Array = NDArray[Any]
 
 PROGRESS = np.dtype([("current", float), ("total", float)])  # The total is NaN where it is unknown.
 DURATION = np.dtype([("seconds", float)])
 SIZE = np.dtype([("gib", float)])
+MEMORY = np.dtype([("used", float), ("total", float)])  # In GiB.
 
 _WRITERS: dict[np.dtype[Any], Callable[..., str]] = {
     PROGRESS: lambda current, total: f"{current:.0f}" if math.isnan(total) else f"{current:.0f}/{total:.0f}",
     DURATION: lambda seconds: str(timedelta(seconds=seconds)),
     SIZE: lru_cache(maxsize=256)(write_size),
+    MEMORY: lambda used, total: str(Ram(used, total)),
 }
 
 
@@ -40,6 +42,10 @@ def durations(seconds: Array) -> Array:
 
 def sizes(gib: Array) -> Array:
     return gib.astype(float).view(SIZE)
+
+
+def memory(used: Array, total: Array) -> Array:
+    return np.column_stack([used, total]).view(MEMORY).ravel()
 
 
 def is_formatted(column: object) -> bool:

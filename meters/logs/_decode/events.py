@@ -1,5 +1,6 @@
 """Decodes TensorBoard event files into the scalars of each step, in time order."""
 
+import math
 import os
 import struct
 from collections.abc import Callable, Iterable, Iterator
@@ -130,7 +131,7 @@ def join_by_step(scalars: Iterable[ScalarEvent]) -> Iterator[Item]:
     line, joined = 0, dict[str, Any]()
     for time, number, step, values in scalars:
         values.pop("step", None)
-        if joined and joined["step"] == step and all(joined.get(tag, x) == x for tag, x in values.items()):
+        if joined and joined["step"] == step and all(_agrees(joined, *each) for each in values.items()):
             joined |= values
             continue
         if joined:
@@ -138,6 +139,11 @@ def join_by_step(scalars: Iterable[ScalarEvent]) -> Iterator[Item]:
         line, joined = number, {"step": step, "timestamp": time} | values
     if joined:
         yield Item(line, joined)
+
+
+def _agrees(values: dict[str, Any], tag: str, value: float) -> bool:
+    earlier = values.get(tag, value)
+    return bool(earlier == value or (math.isnan(earlier) and math.isnan(value)))
 
 
 @lru_cache(maxsize=1024)

@@ -1,4 +1,4 @@
-"""What every decoder produces."""
+"""One row of a file. Formats are told from a sample of these, before the rows become columns."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

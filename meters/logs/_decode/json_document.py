@@ -20,8 +20,6 @@ _MAX_FAILURES = 64
 class JsonDocumentDecoder(TextDecoder):
     """Parses row by row, so that each row has a line number and a damaged one doesn't lose the others."""
 
-    is_rewritten = True
-
     def __init__(self, on_problem: OnProblem) -> None:
         super().__init__(on_problem)
         self._lines: list[bytes] = []

@@ -12,9 +12,7 @@ _RANK = re.compile(rb"\[(?:rank|default) ?([0-9]{1,6})\]:")  # torch's and torch
 
 
 class TextDecoder:
-    """Also the base class of the other decoders that read lines."""
-
-    is_rewritten = False  # Whether writers replace the whole file instead of appending to it.
+    """Also the base class of the decoder for JSON documents."""
 
     def __init__(self, on_problem: OnProblem, markers: re.Pattern[bytes] | None = None) -> None:
         """A line with no dict becomes an item too, if `markers` matches it."""

@@ -1,22 +1,19 @@
-"""The base class of formats, and helpers that they share.
+"""The base class of formats, and helpers that they share. `docs/formats.md` says how to add one."""
 
-To add a format, subclass `Format` in a new file here: `matches` recognises the writer's items, and `rows`
-renames their values. List it in `__init__.py`, add a sample to `tests/logs/samples.py`, and a row to
-`docs/formats.md`. A new file type also needs a decoder in `_decode`.
-"""
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from typing import Any
+import numpy as np
 
+from meters.logs._decode.batch import TEXT, Batch, to_batches
+from meters.logs._decode.dtypes import sizes
 from meters.logs._decode.item import Item
-from meters.logs._formats.rows import Row, is_non_negative
+from meters.logs._formats.phases import Rows
 from meters.logs._keys import POSITION_KEYS, split_key
-from meters.schemas._fields import write_size
 
 
 class Format:
-    """Recognises one writer's items, and turns them into rows. There is one instance for each file."""
+    """Recognises one writer's items, and renames their columns. There is one instance for each file."""
 
     name: str
     first_epoch: int | None = None  # The number of the writer's first epoch, if it is known.
@@ -33,43 +30,73 @@ class Format:
         return sum(map(cls.matches, sample))
 
     @classmethod
-    def ignores(cls, data: dict[str, Any]) -> bool:
-        """Whether this unread row is expected in such files, and so isn't reported as a problem."""
+    def ignores(cls, batch: Batch) -> bool:
+        """Whether these unread rows are expected in such files, and so aren't reported as problems."""
         return False
 
-    def rows(self, items: Sequence[Item]) -> Iterator[Row]:
-        """The rows of the items since the last call. Items such as a config dump are left out."""
-        return (Row(item.line, item.data) for item in items if is_row(item))
+    def rows(self, batches: Sequence[Batch]) -> Iterator[Rows]:
+        """The rows of the batches since the last call. Those such as a config dump are left out."""
+        return map(Rows, only_rows(batches))
+
+
+class TextRow(NamedTuple):
+    """The values that a format found on one plain line."""
+
+    order: int
+    line: int
+    values: dict[str, Any]
+    phase: str = "train"
+    granularity: str | None = None
+    kind: str | None = None
+
+
+def plain_lines(batches: Sequence[Batch]) -> Iterator[tuple[int, int, str]]:
+    """The order, the number and the text of each line that a `marker` found."""
+    for batch in (each for each in batches if TEXT in each):
+        yield from zip(batch.order.tolist(), batch.lines.tolist(), batch[TEXT], strict=True)
+
+
+def in_columns(rows: Iterable[TextRow]) -> Iterator[Rows]:
+    alike: dict[tuple[str, str | None, str | None], list[tuple[int, Item]]] = {}
+    for row in rows:
+        alike.setdefault((row.phase, row.granularity, row.kind), []).append(
+            (row.order, Item(row.line, row.values))
+        )
+    return (Rows(batch, *how) for how, items in alike.items() for batch in to_batches(items))
 
 
 def is_row(item: Item) -> bool:
     """Whether the item has a position and a measurement. After other text on a line, it needs a loss."""
-    names = [split_key(key)[1] for key, x in item.data.items() if x is not None and not isinstance(x, dict)]
-    if POSITION_KEYS.isdisjoint(names) or POSITION_KEYS.issuperset(names) or "_type" in item.data:
-        return False
-    return item.alone or any("loss" in name and _is_float(item.data, name) for name in names)
+    values = {key: x for key, x in item.data.items() if x is not None and not isinstance(x, dict)}
+    has_loss = item.alone or any(type(values[key]) is float for key in _losses(values))
+    return has_loss and "_type" not in item.data and _has_position_and_more(values)
 
 
-def _is_float(data: dict[str, Any], name: str) -> bool:
-    return any(type(value) is float and split_key(key)[1] == name for key, value in data.items())
+def only_rows(batches: Sequence[Batch]) -> Iterator[Batch]:
+    """The rows that `is_row` accepts."""
+    for batch in batches:
+        keys = [key for key in batch if batch[key].dtype != object or not batch.holds(key, dict).all()]
+        if "_type" not in batch and _has_position_and_more(keys):
+            has_loss = [batch.holds(key, float) for key in _losses(keys)]
+            if batch.alone or has_loss:
+                yield batch if batch.alone else batch.take(np.any(has_loss, axis=0))
 
 
-def rename(values: dict[str, Any], old: str, new: str) -> None:
-    if old in values and new not in values:
-        values[new] = values.pop(old)
+def _has_position_and_more(keys: Iterable[str]) -> bool:
+    names = {split_key(key)[1] for key in keys}
+    return not POSITION_KEYS.isdisjoint(names) and not POSITION_KEYS.issuperset(names)
 
 
-def with_standard_names(values: dict[str, Any]) -> dict[str, Any]:
+def _losses(keys: Iterable[str]) -> list[str]:
+    return [key for key in keys if "loss" in split_key(key)[1]]
+
+
+def with_standard_names(batch: Batch) -> Batch:
     """Rename the time and memory keys of Detectron and the tools derived from it to ours."""
     for old, new in (("time", "dt"), ("data_time", "dt_data")):
-        if not isinstance(values.get(old), str) or ":" not in values[old]:  # It may be a time of day.
-            rename(values, old, new)
+        if old in batch and not any(":" in text for text in batch.texts(old) if text):  # A time of day.
+            batch = batch.rename(**{new: old})
     for key in ("mem", "memory"):
-        if is_non_negative(values.get(key)) and "gpu_mem" not in values:
-            values["gpu_mem"] = _size(values.pop(key))
-    return values
-
-
-@lru_cache(maxsize=256)
-def _size(mebibytes: float) -> str:
-    return write_size(mebibytes / 1024)
+        if key in batch and "gpu_mem" not in batch and not np.isnan(mebibytes := batch.counts(key)).any():
+            batch = batch.rename(gpu_mem=key).assign(gpu_mem=sizes(mebibytes / 1024))
+    return batch

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from meters.logs._decode.batch import Batch
 from meters.logs._decode.item import Item
 from meters.logs._formats.base import Format
-from meters.logs._formats.rows import Row
+from meters.logs._formats.phases import Rows
 from meters.logs._keys import split_key
 
 
@@ -31,13 +32,13 @@ class KerasEvents(Format):
         names = {split_key(key)[1] for item in sample for key in item.data}
         return len(sample) if "epoch_loss" in names and "loss" not in names else 0
 
-    def rows(self, items: Sequence[Item]) -> Iterator[Row]:
-        for line, data, *_ in items:
+    def rows(self, batches: Sequence[Batch]) -> Iterator[Rows]:
+        for batch in batches:
             for prefix, unit in (("batch_", "step"), ("epoch_", "epoch")):
-                named = ((*split_key(key), value) for key, value in data.items())
+                named = ((*split_key(key), key) for key in batch)
                 values = {
-                    f"{phase or 'train'}_{name.removeprefix(prefix)}": value
-                    for phase, name, value in named
+                    f"{phase or 'train'}_{name.removeprefix(prefix)}": key
+                    for phase, name, key in named
                     if name.startswith(prefix)
                 }
-                yield Row(line, {unit: data["step"], "timestamp": data["timestamp"]} | values)
+                yield Rows(batch.pick({unit: "step", "timestamp": "timestamp"} | values))

@@ -1,12 +1,17 @@
 """Lightning's `metrics.csv`, and its TensorBoard events."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
+from meters.logs._decode.batch import Batch, whole
+from meters.logs._decode.interleaved import join_rows
 from meters.logs._decode.item import Item
 from meters.logs._formats.base import Format
-from meters.logs._formats.rows import Row, is_non_negative
+from meters.logs._formats.normalise import is_non_negative
+from meters.logs._formats.phases import Rows
 from meters.logs._keys import split_key
 
 _KEY = re.compile(r"(.+?)(?:_(step|epoch))?(?:/dataloader_idx_([0-9]+))?", re.DOTALL)
@@ -31,32 +36,34 @@ class Lightning(Format):
             return 0
         return len(rows) if _counts_from_0(rows) else 0
 
-    def rows(self, items: Sequence[Item]) -> Iterator[Row]:
-        for line, values in _join_by_step(items):
-            position = {key: values.pop(key, None) for key in _POSITION_KEYS}
-            position["step"] += 1
+    def rows(self, batches: Sequence[Batch]) -> Iterator[Rows]:
+        # Each logger call writes a row, so consecutive rows of a step are joined.
+        with_step = [batch.take(~np.isnan(batch.counts("step"))).without("") for batch in batches]
+        for batch in join_rows([each for each in with_step if len(each)], ("step", "epoch"), ("timestamp",)):
             # A text column that a user added is copied to the row's records, and makes no record itself.
-            position |= {
-                key: values.pop(key)
-                for key in list(values)
-                if type(values[key]) is str and not split_key(key)[0]
-            }
-            values.pop("hp_metric", None)
-            if lr_keys := [key for key in values if key.startswith("lr-") and "-" not in key[3:]]:
-                values.setdefault("lr", values[lr_keys[0]])
-            parts: dict[tuple[str, str, str | None], dict[str, Any]] = {}
-            for key, value in values.items():
-                name, suffix, loader = _KEY.fullmatch(key).groups()  # type: ignore[union-attr]
-                phase = split_key(name)[0] or (match[1] if (match := _PHASE_INFIX.search(name)) else None)
-                phase = phase or ("train" if loader is None else "val")
-                granularity = {"step": "iter", "epoch": "epoch"}.get(
-                    suffix, "iter" if phase == "train" else "epoch"
-                )
-                parts.setdefault((granularity, phase, loader), {})[name] = value
-            for (granularity, phase, loader), part in sorted(
-                parts.items(), key=lambda x: _sort_key(*x[0][:2])
+            labels = [key for key in batch if not split_key(key)[0] and batch.holds(key, str).all()]
+            position = batch.only([*_POSITION_KEYS, *labels]).assign(step=whole(batch.numbers("step") + 1))
+            values = batch.without(*position, "hp_metric")
+            if "lr" not in values and (
+                rates := [x for x in values if x.startswith("lr-") and "-" not in x[3:]]
             ):
-                yield Row(line, position | {"name": loader} | part, phase, granularity)
+                values |= values.pick({"lr": rates[0]})
+            parts = _by_record(values)
+            for granularity, phase, loader in sorted(parts, key=lambda part: _sort_key(*part[:2])):
+                part = values.pick(parts[granularity, phase, loader])
+                yield Rows(position.assign(name=loader) | part, phase, granularity)
+
+
+def _by_record(keys: Iterable[str]) -> dict[tuple[str, str, str | None], dict[str, str]]:
+    """The keys under their bare names, by granularity, phase and loader."""
+    parts: dict[tuple[str, str, str | None], dict[str, str]] = {}
+    for key in keys:
+        name, suffix, loader = _KEY.fullmatch(key).groups()  # type: ignore[union-attr]
+        phase = split_key(name)[0] or (match[1] if (match := _PHASE_INFIX.search(name)) else None)
+        phase = phase or ("train" if loader is None else "val")
+        granularity = {"step": "iter", "epoch": "epoch"}.get(suffix, "iter" if phase == "train" else "epoch")
+        parts.setdefault((granularity, phase, loader), {})[name] = key
+    return parts
 
 
 def _counts_from_0(rows: Sequence[dict[str, Any]]) -> bool:
@@ -75,23 +82,3 @@ def _counts_from_0(rows: Sequence[dict[str, Any]]) -> bool:
 
 def _sort_key(granularity: str, phase: str) -> tuple[int, bool]:
     return ("train", "val", "test").index(phase), granularity == "epoch"
-
-
-def _join_by_step(items: Sequence[Item]) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each logger call writes a row, so consecutive rows of a step are joined."""
-    line, joined = 0, dict[str, Any]()
-    for item in items:
-        values = {key: value for key, value in item.data.items() if value is not None and key}
-        if not is_non_negative(values.get("step")):
-            continue
-        is_same_position = all(
-            joined.get(key, values.get(key)) == values.get(key, joined.get(key)) for key in _POSITION_KEYS[:2]
-        )
-        if joined and is_same_position and all(key in _POSITION_KEYS or key not in joined for key in values):
-            joined |= values
-            continue
-        if joined:
-            yield line, joined
-        line, joined = item.line, values
-    if joined:
-        yield line, joined

@@ -2,14 +2,22 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
+import numpy as np
+
+from meters.logs._decode.batch import Batch, whole
+from meters.logs._decode.dtypes import Array
+from meters.logs._decode.interleaved import Interleaved
 from meters.logs._decode.item import Item
-from meters.logs._formats.base import Format, rename, with_standard_names
-from meters.logs._formats.rows import Row, is_non_negative, normalise
+from meters.logs._formats.base import Format, with_standard_names
+from meters.logs._formats.phases import Rows
 from meters.schemas._base import RecordDict
 
 _MEASURED = re.compile(r"(?i)^(?:cur_)?(?:epoch|iter)$|loss$|map$|acc|top[0-9]")
+_RESULT = re.compile(r"aAcc|mIoU|mDice|mFscore|(?:bbox_|segm_)?mAP")
+_TRAIN_KEY = re.compile(
+    r"mode|epoch|iter|lr|momentum|memory|(?:data_)?time|grad_norm|acc|.*loss.*|.*[._]acc(?:_seg)?"
+)
 
 
 class MMCV(Format):
@@ -17,7 +25,7 @@ class MMCV(Format):
 
     def __init__(self) -> None:
         self._by_steps = False
-        self._step: int | None = None
+        self._last_iters = np.full(2, np.nan)  # Of the last two train lines.
 
     @classmethod
     def count_matches(cls, sample: Sequence[Item]) -> int:
@@ -28,21 +36,64 @@ class MMCV(Format):
         )
         return 0 if is_other else sum(type_by_mode(data) is not None for data in lines)
 
-    def rows(self, items: Sequence[Item]) -> Iterator[Row]:
-        self._by_steps = self._by_steps or _runs_by_steps([item.data for item in items])
-        for item in items:
-            if kind := type_by_mode(item.data):
-                record: RecordDict = {"_type": kind} | {
-                    key: value for key, value in item.data.items() if value is not None
-                }
-                rename(record, "cur_epoch", "epoch")
-                rename(record, "cur_iter", "iter")
-                # A val line's `iter` is the val set's length.
-                if kind == "train_iter" and self._by_steps and type(record.get("iter")) is int:
-                    self._step = record["iter"]
-                if self._step is not None:
-                    record.setdefault("step", self._step)
-                yield Row(item.line, with_standard_names(normalise(record)))
+    def rows(self, batches: Sequence[Batch]) -> Iterator[Rows]:
+        self._by_steps = self._by_steps or any(
+            "IterBasedRunner" in str(config)
+            for batch in batches
+            if "mode" not in batch
+            for config in batch.columns.get("config", ())
+        )
+        lines = [
+            (kind, rows.rename(epoch="cur_epoch", iter="cur_iter"))
+            for batch in batches
+            for _, rows in batch.group_by(batch.texts("mode"))
+            if (kind := type_by_mode(rows.first()))
+        ]
+        is_val = [kind == "train_iter" and _is_val_marked_train(batch) for kind, batch in lines]
+        rows = Interleaved([batch for _, batch in lines])
+        is_train = rows.gather(
+            kind == "train_iter" and not val for (kind, _), val in zip(lines, is_val, strict=True)
+        )
+        self._by_steps = self._by_steps or _iter_keeps_rising(rows, is_train)
+        steps = rows.scatter(self._steps(rows.counts("iter"), is_train, rows.gather(is_val)))
+        for (kind, _), val, (batch, step) in zip(lines, is_val, steps, strict=True):
+            for each in _with_step(batch, step if self._by_steps else step * np.nan):
+                yield from _as_val_and_train(each) if val else [Rows(with_standard_names(each), kind=kind)]
+
+    def _steps(self, iters: Array, is_train: Array, is_marked_train: Array) -> Array:
+        """Each line's step, in a run by steps. A val line's own `iter` is the val set's length."""
+        is_train = is_train & ~np.isnan(iters)
+        logged = np.append(self._last_iters, iters[is_train])
+        self._last_iters = logged[-2:]
+        last, before = logged[np.cumsum(is_train) + 1], logged[np.cumsum(is_train)]
+        # A val line that is marked `train` has taken the place of the next train line.
+        steps: Array = last + is_marked_train * np.where(last > before, last - before, last)
+        return steps
+
+
+def _with_step(batch: Batch, steps: Array) -> Iterator[Batch]:
+    if "step" in batch:
+        yield batch
+        return
+    for is_unknown, rows in batch.assign(step=steps).split(np.isnan(steps)):
+        yield rows.without("step") if is_unknown else rows.assign(step=whole(rows["step"]))
+
+
+def _is_val_marked_train(batch: Batch) -> bool:
+    """Some versions mark a val line `train`, if it falls on a step that is logged."""
+    has_results = any(map(_RESULT.fullmatch, batch))
+    is_timed = any("loss" in key.lower() or key == "time" for key in batch)
+    return has_results or not (is_timed or all(map(_TRAIN_KEY.fullmatch, batch)))
+
+
+def _as_val_and_train(batch: Batch) -> Iterator[Rows]:
+    """Such a line may also hold the train values that were due."""
+    train = batch.only(key for key in batch if key == "step" or _TRAIN_KEY.fullmatch(key))
+    if any("loss" in key for key in train):
+        in_place = train | train.pick({"iter": "step"}) if "step" in train else train.without("iter")
+        yield Rows(with_standard_names(in_place), kind="train_iter")
+        batch = batch.without(*train.without("mode", "epoch", "iter", "lr", "step"))
+    yield Rows(with_standard_names(batch.assign(mode="val")), kind="val_epoch")
 
 
 def type_by_mode(data: RecordDict) -> str | None:
@@ -55,16 +106,9 @@ def type_by_mode(data: RecordDict) -> str | None:
     return f"{mode}_epoch"
 
 
-def _runs_by_steps(lines: Sequence[RecordDict]) -> bool:
-    """Whether `iter` counts over the whole run: it keeps rising after a val pass or a new epoch."""
-    if any("IterBasedRunner" in str(data.get("config")) for data in lines if "mode" not in data):
-        return True
-    train = [
-        (index, data["epoch"], data["iter"])
-        for index, data in enumerate(lines)
-        if data.get("mode") == "train"
-        and is_non_negative(data.get("epoch"))
-        and is_non_negative(data.get("iter"))
-    ]
-    breaks = [(a, b) for a, b in pairwise(train) if b[1] > a[1] or b[0] > a[0] + 1]
-    return sum(b[2] > a[2] for a, b in breaks) > len(breaks) / 2
+def _iter_keeps_rising(rows: Interleaved, is_train: Array) -> bool:
+    """Whether `iter` counts over the whole run: it rises after a val pass or a new epoch too."""
+    epochs, iters = rows.counts("epoch"), rows.counts("iter")
+    train = np.flatnonzero(is_train & ~np.isnan(epochs + iters))
+    breaks = (np.diff(epochs[train]) > 0) | (np.diff(train) > 1)
+    return bool((np.diff(iters[train]) > 0)[breaks].sum() > breaks.sum() / 2)

@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
+import numpy as np
+
+from meters.logs._decode.batch import Batch
+from meters.logs._decode.dtypes import Array
+from meters.logs._decode.interleaved import Interleaved, latest
 from meters.logs._decode.item import Item
-from meters.logs._formats.base import Format, rename, with_standard_names
-from meters.logs._formats.rows import Row, is_non_negative
+from meters.logs._formats.base import Format, with_standard_names
+from meters.logs._formats.phases import Rows
 from meters.logs._keys import split_key
 
 # Keys that only MMEngine's evaluators write.
@@ -17,35 +21,42 @@ class MMEngine(Format):
     name, first_epoch = "MMEngine", 1
 
     def __init__(self) -> None:
-        self._train: dict[str, Any] | None = None  # The nearest train line.
+        self._epoch: float | None = None  # Of the nearest train line, if there is one.
 
     @classmethod
     def matches(cls, item: Item) -> bool:
         names = {split_key(key)[1] for key in item.data}
         return _is_flat(item) and ({"time", "data_time"} <= names or any(map(_RESULTS.match, names)))
 
-    def rows(self, items: Sequence[Item]) -> Iterator[Row]:
-        rows = [
-            Row(
-                item.line, with_standard_names({split_key(key)[1]: value for key, value in item.data.items()})
-            )
-            for item in filter(_is_flat, items)
-        ]
-        self._train = self._train or next((row.values for row in rows if _is_train(row.values)), None)
-        for row in rows:
-            if _is_train(row.values):
-                self._train = row.values
-                yield row
+    def rows(self, batches: Sequence[Batch]) -> Iterator[Rows]:
+        flat = [batch.take(_flat_rows(batch)).map_names(lambda key: split_key(key)[1]) for batch in batches]
+        rows = Interleaved([with_standard_names(batch) for batch in flat if len(batch)])
+        is_train, epochs = rows.column(_is_train), rows.counts("epoch")
+        if self._epoch is None and is_train.any():
+            self._epoch = epochs[is_train][0]
+        nearest = np.full(len(rows), np.inf) if self._epoch is None else latest(epochs, is_train, self._epoch)
+        if is_train.any():
+            self._epoch = nearest[-1]
+        for batch, epoch in rows.scatter(nearest):
+            if _is_train(batch):
+                yield Rows(batch)
                 continue
-            epoch = (self._train or {}).get("epoch")
-            if self._train is None or (is_non_negative(epoch) and row.values["step"] <= epoch + 1):
-                rename(row.values, "step", "epoch")
-            yield row._replace(phase="val")
+            # In a run by epochs, a val line's `step` is the epoch.
+            for is_epoch, each in batch.split(batch.numbers("step") <= epoch + 1):
+                yield Rows(each.rename(epoch="step") if is_epoch else each, "val")
 
 
-def _is_train(values: dict[str, Any]) -> bool:
+def _is_train(batch: Batch) -> bool:
     """A val line may have a loss too, but never a learning rate or the GPU memory."""
-    return "gpu_mem" in values or any(key == "lr" or key.endswith(("_lr", ".lr")) for key in values)
+    return any(key in ("gpu_mem", "lr") or key.endswith(("_lr", ".lr")) for key in batch)
+
+
+def _flat_rows(batch: Batch) -> Array:
+    """A mask of the rows that `_is_flat` accepts."""
+    is_flat = batch.holds("step", int) & (batch.alone and len(batch.columns) > 1)
+    for key in batch:
+        is_flat &= ~batch.holds(key, str, dict)
+    return is_flat
 
 
 def _is_flat(item: Item) -> bool:

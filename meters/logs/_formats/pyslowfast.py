@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from datetime import timedelta
 
+import numpy as np
+
+from meters.logs._decode.batch import Batch
+from meters.logs._decode.dtypes import durations
 from meters.logs._decode.item import Item
-from meters.logs._decode.literals import to_strict_json
-from meters.logs._formats.base import Format, rename, with_standard_names
+from meters.logs._formats.base import Format, with_standard_names
 from meters.logs._formats.mmcv import type_by_mode
-from meters.logs._formats.rows import Row, normalise
+from meters.logs._formats.normalise import TEXT_KEYS, converted
+from meters.logs._formats.phases import Rows
 from meters.schemas._base import RecordDict
 from meters.schemas._records import MODEL_OF_TYPE
 
@@ -25,12 +28,16 @@ class PySlowFast(Format):
     def matches(cls, item: Item) -> bool:
         return declared_type(item.data) is not None or (item.tagged and _type_of(item.data) is not None)
 
-    def rows(self, items: Sequence[Item]) -> Iterator[Row]:
-        for item in items:
-            if is_meters_record(item.data):
-                yield Row(item.line, to_strict_json(item.data))
-            elif kind := _type_of(item.data):
-                yield Row(item.line, _to_record(kind, item.data))
+    def rows(self, batches: Sequence[Batch]) -> Iterator[Rows]:
+        for batch in batches:
+            for _, rows in batch.group_by(zip(*map(batch.texts, ("_type", "split", "mode")), strict=True)):
+                if kind := _type_of(first := rows.first()):
+                    typed_by = "split" if "_type" not in first and declared_type(first) else "_type"
+                    rows = rows.without(typed_by).rename(epoch="cur_epoch", iter="cur_iter")
+                    yield Rows(
+                        with_standard_names(_with_pycls_eta(rows).with_quoted_numbers(but=TEXT_KEYS)),
+                        kind=kind,
+                    )
 
 
 class MetersRecords(PySlowFast):
@@ -41,8 +48,8 @@ class MetersRecords(PySlowFast):
         return is_meters_record(item.data)
 
     @classmethod
-    def ignores(cls, data: RecordDict) -> bool:
-        return "learning_rate" in data  # Transformers prints its own rows beside those of our callback.
+    def ignores(cls, batch: Batch) -> bool:
+        return "learning_rate" in batch  # Transformers prints its own rows beside those of our callback.
 
 
 class Detectron(PySlowFast):
@@ -79,13 +86,10 @@ def _type_of(data: RecordDict) -> str | None:
     )
 
 
-def _to_record(kind: str, data: RecordDict) -> RecordDict:
-    typed_by = "split" if "_type" not in data and declared_type(data) else "_type"
-    record = {"_type": kind} | {key: value for key, value in data.items() if key != typed_by}
-    rename(record, "cur_epoch", "epoch")
-    rename(record, "cur_iter", "iter")
-    eta = record.get("eta")
-    if isinstance(eta, str) and (match := _PYCLS_ETA.fullmatch(eta)):
-        days, hours, minutes, seconds = map(int, match.groups())
-        record["eta"] = str(timedelta(days, hours * 3600 + minutes * 60 + seconds))
-    return with_standard_names(normalise(record))
+def _with_pycls_eta(batch: Batch) -> Batch:
+    """pycls writes `"02,10:18:13"`: days, and a time."""
+    matches = [_PYCLS_ETA.fullmatch(text or "") for text in batch.texts("eta")]
+    if not any(matches):
+        return batch
+    seconds = np.array([x.groups() if x else (np.nan,) * 4 for x in matches], float) @ (86_400, 3600, 60, 1)
+    return batch.assign(eta=converted(batch["eta"], seconds, ~np.isnan(seconds), durations))

@@ -1,35 +1,29 @@
-"""Turns rows of named values into records, by one rule for all formats.
+"""Turns rows of named values into records, by one rule for all formats, a column at a time.
 
     {"epoch": 0, "train_loss": 2.1, "val_loss": 2.4}
 
 gives a `train_epoch` and a `val_epoch`, each with its `loss`, in epoch 1.
 """
 
-import math
 from collections.abc import Iterator, Sequence
-from datetime import timedelta
-from itertools import pairwise
-from typing import Any, NamedTuple, TypeGuard
+from typing import NamedTuple
 
-from meters.logs._decode.literals import number_or_text
-from meters.logs._keys import PHASES, split_key
-from meters.schemas._base import RecordDict
-from meters.schemas._fields import LONGEST_ETA
-from meters.schemas._records import MODEL_OF_TYPE
+import numpy as np
 
-_BATCH_KEYS = ("batch", "batch_idx", "batch_index", "batch_id", "batch_num")
-_PHASE_KEYS = ("phase", "split", "mode", "stage")
-_SHARED_KEYS = frozenset({"epoch", "epochs_done", "max_epoch", "step", "timestamp", "elapsed", "rank"})
-_TEXT_KEYS = frozenset({"_type", "epoch", "iter", "cur_epoch", "cur_iter", "eta", "name", "mode", "split"})
+from meters.logs._decode.batch import Batch, whole
+from meters.logs._decode.dtypes import Array, progress
+from meters.logs._decode.interleaved import Interleaved
+from meters.logs._formats.normalise import normalise
+from meters.logs._formats.phases import BATCH_KEYS, PhasedRows, Rows, split_by_phase
+
+_PHASE_ORDER = ("train", "val", "test")
 
 
-class Row(NamedTuple):
-    """What a format produces. None is a missing value. A row with one of our `_type`s is already a record."""
+class RecordBatch(NamedTuple):
+    """Records of one type that have the same keys."""
 
-    line: int
-    values: dict[str, Any]
-    phase: str = "train"  # Of the keys that don't name a phase.
-    granularity: str | None = None  # "iter" or "epoch", where the writer says which.
+    kind: str
+    batch: Batch
 
 
 class FileTraits(NamedTuple):
@@ -47,141 +41,121 @@ class RecordBuilder:
         """`first_epoch` is the number that a known writer gives to the first epoch."""
         self._first_epoch = first_epoch
         self.traits = FileTraits()
-        self._step: int | None = None  # Of the last train record.
-        self._last: dict[str, list[tuple[Any, float]]] = {}  # For each counter, its last epoch and value.
+        self._step = np.nan  # Of the last train record.
+        self._last: dict[str, tuple[Array, Array]] = {}  # For each counter, its last epoch and value.
 
-    def records(self, rows: Sequence[Row]) -> Iterator[tuple[int, RecordDict]]:
-        split = [
-            row.values if str(row.values.get("_type")) in MODEL_OF_TYPE else _split_by_phase(row)
-            for row in rows
-        ]
-        self._update_traits([each for each in split if isinstance(each, tuple)])
-        for row, each in zip(rows, split, strict=True):
-            for record in self._records_of(row.granularity, *each) if isinstance(each, tuple) else (each,):
-                yield row.line, record
+    def records(self, rows: Sequence[Rows], finished: Sequence[RecordBatch] = ()) -> list[RecordBatch]:
+        """The records of these rows and the `finished` ones, with their `order` counted from 0.
 
-    def _update_traits(self, split: Sequence[tuple[RecordDict, dict[str, RecordDict]]]) -> None:
-        epochs = {epoch for shared, _ in split if is_non_negative(epoch := shared.get("epoch"))}
-        is_unknown_writer = self._first_epoch is None
-        positions = [(shared.get("epoch"), shared.get("step")) for shared, parts in split if "train" in parts]
-        known = [
-            (epoch, step) for epoch, step in positions if is_non_negative(epoch) and is_non_negative(step)
+        Records that come from one row keep the order of `rows`.
+        """
+        phased = [[] if each.kind else list(split_by_phase(each)) for each in rows if len(each.batch)]
+        self._update_traits([part for parts in phased for part in parts])
+        records: list[tuple[bool, RecordBatch]] = []  # And whether the rule chose the type.
+        for each, parts in zip((each for each in rows if len(each.batch)), phased, strict=True):
+            records += [(False, RecordBatch(each.kind, normalise(each.batch)))] if each.kind else []
+            records += [(True, made) for part in parts for made in self._records_of(part)]
+        records += [(False, each) for each in finished]
+        in_order = Interleaved([each.batch for _, each in records])
+        numbered = [
+            (is_by_rule, RecordBatch(each.kind, batch.reordered(order)))
+            for (is_by_rule, each), (batch, order) in zip(
+                records, in_order.scatter(np.arange(len(in_order))), strict=True
+            )
         ]
-        resets = [
-            after[1] <= before[1] for before, after in self._pairs("step", known) if after[0] > before[0]
-        ]
+        by_rule = self._with_steps([each for is_by_rule, each in numbered if is_by_rule])
+        return [*by_rule, *(each for is_by_rule, each in numbered if not is_by_rule)]
+
+    def _update_traits(self, phased: Sequence[PhasedRows]) -> None:
+        epochs = [each.position.counts("epoch") for each in phased if "epoch" in each.shared]
+        train = [each for each in phased if "train" in each.parts]
+        traits, is_unknown_writer = self.traits, self._first_epoch is None
         self.traits = FileTraits(
-            self.traits.has_epoch_0 or (is_unknown_writer and 0 in epochs),
-            self.traits.has_fractions or any(epoch % 1 for epoch in epochs),
-            self.traits.has_val or any("val" in parts for _, parts in split),
-            self.traits.step_resets or (is_unknown_writer and sum(resets) > len(resets) / 2),
-            self.traits.counts_batches or (is_unknown_writer and self._batches_rise(split)),
+            traits.has_epoch_0 or (is_unknown_writer and any((each == 0).any() for each in epochs)),
+            traits.has_fractions or any((each > np.floor(each)).any() for each in epochs),
+            traits.has_val or any("val" in each.parts for each in phased),
+            traits.step_resets or (is_unknown_writer and self._steps_reset(train)),
+            traits.counts_batches or (is_unknown_writer and self._batches_rise(train)),
         )
 
-    def _batches_rise(self, split: Sequence[tuple[RecordDict, dict[str, RecordDict]]]) -> bool:
-        batches = [
-            (shared.get("epoch"), batch)
-            for shared, parts in split
-            if "step" not in shared and (batch := _batch_in(parts.get("train", {}))) is not None
-        ]
-        rises = [
-            after[1] > before[1] for before, after in self._pairs("batch", batches) if after[0] == before[0]
-        ]
-        return sum(rises) > len(rises) / 2
+    def _steps_reset(self, train: Sequence[PhasedRows]) -> bool:
+        rows = Interleaved([each.position for each in train if {"epoch", "step"} <= each.shared.keys()])
+        epochs, steps = rows.counts("epoch"), rows.counts("step")
+        is_known = ~(np.isnan(epochs) | np.isnan(steps))
+        epochs, steps = self._continued("step", epochs[is_known], steps[is_known])
+        resets = (steps[1:] <= steps[:-1])[epochs[1:] > epochs[:-1]]
+        return bool(resets.sum() > len(resets) / 2)
 
-    def _pairs(self, counter: str, positions: list[tuple[Any, float]]) -> Iterator[tuple[Any, Any]]:
-        """Consecutive (epoch, counter) pairs, continuing from the previous call."""
-        positions = self._last.get(counter, []) + positions
-        self._last[counter] = positions[-1:]
-        return pairwise(positions)
+    def _batches_rise(self, train: Sequence[PhasedRows]) -> bool:
+        keys = [(each, _batch_key(each.values("train"))) for each in train if "step" not in each.shared]
+        rows = Interleaved(
+            [each.position | each.values("train").pick({"batch": key}) for each, key in keys if key]
+        )
+        epochs, batches = self._continued(
+            "batch", np.nan_to_num(rows.counts("epoch"), nan=-1), rows.counts("batch")
+        )
+        rises = (batches[1:] > batches[:-1])[epochs[1:] == epochs[:-1]]
+        return bool(rises.sum() > len(rises) / 2)
 
-    def _records_of(
-        self, granularity: str | None, shared: RecordDict, parts: dict[str, RecordDict]
-    ) -> Iterator[RecordDict]:
-        position = self._position(shared)
-        if (
-            self.traits.step_resets
-            and (iteration := position.pop("step", None)) is not None
-            and "train" in parts
-        ):
-            parts["train"].setdefault("iter", iteration)
-        for phase in sorted(parts, key=("train", "val", "test").index) if len(parts) > 1 else parts:
-            values = parts[phase]
-            if self.traits.counts_batches and phase == "train" and (batch := _batch_in(values)) is not None:
-                values.setdefault("iter", batch)
-            is_mid_epoch = phase == "train" and (
-                "step" in position or "epochs_done" in position or "iter" in values
-            )
-            kind = granularity or ("iter" if is_mid_epoch else "epoch")
-            prefix = "val" if phase == "test" and not self.traits.has_val else phase
-            record = {"_type": f"{prefix}_{kind}", **position, **values}
-            if phase == "train" and "step" in position:
-                self._step = position["step"]
-            elif kind == "epoch" and self._step is not None:
-                record.setdefault("step", self._step)
-            yield normalise(record)
+    def _continued(self, counter: str, epochs: Array, values: Array) -> tuple[Array, Array]:
+        """The epochs and the counter's values, after the last of the previous call."""
+        if last := self._last.get(counter):
+            epochs, values = np.append(last[0], epochs), np.append(last[1], values)
+        self._last[counter] = epochs[-1:].copy(), values[-1:].copy()
+        return epochs, values
 
-    def _position(self, shared: RecordDict) -> RecordDict:
-        epoch, total, step = shared.get("epoch"), shared.pop("max_epoch", None), shared.get("step")
-        if type(step) is float and is_non_negative(step) and step.is_integer():
-            shared["step"] = int(step)
-        if is_non_negative(epoch) and (self.traits.has_fractions or "epochs_done" in shared):
-            shared["epochs_done"], shared["epoch"] = epoch, max(math.ceil(epoch), 1)
-        elif is_non_negative(epoch):
-            shared["epoch"] = int(epoch) + (self._first_epoch == 0 or self.traits.has_epoch_0)
-        if is_non_negative(epoch) and is_non_negative(total) and shared["epoch"] <= total:
-            shared["epoch"] = f"{shared['epoch']}/{int(total)}"
-        return shared
+    def _records_of(self, phased: PhasedRows) -> Iterator[RecordBatch]:
+        for has_epoch, batch in phased.batch.split(~np.isnan(phased.position.counts("epoch"))):
+            rows = phased._replace(batch=batch)
+            position = self._with_our_epochs(rows.position) if has_epoch else rows.position
+            position = position.without("max_epoch", *["step"] * self.traits.step_resets)
+            for phase in sorted(rows.parts, key=_PHASE_ORDER.index):
+                values = self._with_iter(rows) if phase == "train" else rows.values(phase)
+                is_mid_epoch = "step" in position or "epochs_done" in position or "iter" in values
+                granularity = rows.granularity or ("iter" if phase == "train" and is_mid_epoch else "epoch")
+                prefix = "val" if phase == "test" and not self.traits.has_val else phase
+                yield RecordBatch(f"{prefix}_{granularity}", normalise(position | values))
 
-
-def _batch_in(values: RecordDict) -> float | None:
-    return next((values[key] for key in _BATCH_KEYS if is_non_negative(values.get(key))), None)
-
-
-def _split_by_phase(row: Row) -> tuple[RecordDict, dict[str, RecordDict]]:
-    """The keys that all phases share, such as the position, and each phase's own values."""
-    values, default = row.values, row.phase
-    for key in _PHASE_KEYS:
-        if type(values.get(key)) is str and values[key].lower() in PHASES:
-            default = PHASES[values[key].lower()]
-            values = {other: value for other, value in values.items() if other != key}
-    shared: RecordDict = {}
-    parts: dict[str, RecordDict] = {}
-    for key, value in values.items():
-        if value is None:
-            continue
-        phase, name = split_key(key)
-        if type(value) is str and name not in ("name", "iter"):
-            value = number_or_text(value)
-        if name in _SHARED_KEYS:
-            shared[name] = value if key.endswith("global_step") else shared.get(name, value)
+    def _with_our_epochs(self, position: Batch) -> Batch:
+        """Epochs count from 1. A fraction is rounded up, and kept as `epochs_done`."""
+        epochs = position.counts("epoch")
+        if self.traits.has_fractions or "epochs_done" in position:
+            position |= position.pick({"epochs_done": "epoch"})
+            epochs = np.maximum(np.ceil(epochs), 1)
         else:
-            part = parts.setdefault(phase or default, {})
-            part[key if name in part else name] = value
-    # In a val row, unprefixed text and counters are labels, and make no train record.
-    if len(parts) > 1 and all(
-        type(x) is str or key == "iter" or key in _BATCH_KEYS for key, x in parts.get("train", {0: 0}).items()
-    ):
-        labels = parts.pop("train")
-        parts = {phase: labels | part for phase, part in parts.items()}
-    return shared, parts
+            epochs = epochs + (self._first_epoch == 0 or self.traits.has_epoch_0)
+        return position.assign(epoch=progress(epochs, np.floor(position.counts("max_epoch"))))
+
+    def _with_iter(self, rows: PhasedRows) -> Batch:
+        """The train values, and as their `iter` a counter that starts again in each epoch."""
+        values = rows.values("train")
+        if "iter" in values:
+            return values
+        if self.traits.step_resets and "step" in rows.shared:
+            return values | rows.position.pick({"iter": "step"})
+        if self.traits.counts_batches and (key := _batch_key(values)):
+            return values | values.pick({"iter": key})
+        return values
+
+    def _with_steps(self, records: Sequence[RecordBatch]) -> Iterator[RecordBatch]:
+        """An epoch record without a step gets that of the train record before it."""
+        train = Interleaved(
+            [batch for kind, batch in records if kind.startswith("train") and "step" in batch]
+        )
+        lacking = [kind.endswith("epoch") and "step" not in batch for kind, batch in records]
+        steps = np.append(self._step, train.counts("step"))
+        orders = train.column(lambda batch: batch.order) if any(lacking) else np.zeros(0)
+        self._step = steps[-1]
+        for (kind, batch), lacks_step in zip(records, lacking, strict=True):
+            if not lacks_step:
+                yield RecordBatch(kind, batch)
+                continue
+            batch = batch.assign(step=steps[orders.searchsorted(batch.order)])
+            for is_first, rows in batch.split(np.isnan(batch["step"])):
+                yield RecordBatch(
+                    kind, rows.without("step") if is_first else rows.assign(step=whole(rows["step"]))
+                )
 
 
-def normalise(record: RecordDict) -> RecordDict:
-    """Convert in place to our types: quoted numbers to numbers, NaN to None, epoch, iter and ETA to text."""
-    for key, value in record.items():
-        if type(value) is str and key not in _TEXT_KEYS:
-            record[key] = value = number_or_text(value)
-        if type(value) is float and not math.isfinite(value):
-            record[key] = None
-    for key in ("epoch", "iter"):
-        if is_non_negative(record.get(key)) and record[key] == int(record[key]):
-            record[key] = str(int(record[key]))
-    if is_non_negative(record.get("eta")):
-        record["eta"] = str(timedelta(seconds=record["eta"]))
-    return record
-
-
-def is_non_negative(value: Any) -> TypeGuard[float]:
-    """Whether it is a number from 0 up to the largest that a position, a size or a duration may be."""
-    return type(value) in (int, float) and 0 <= value <= LONGEST_ETA
+def _batch_key(values: Batch) -> str | None:
+    return next((key for key in BATCH_KEYS if key in values and not np.isnan(values.counts(key)).any()), None)

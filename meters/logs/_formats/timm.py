@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from meters.logs._decode.batch import Batch
 from meters.logs._decode.item import Item
 from meters.logs._formats.base import Format
-from meters.logs._formats.rows import Row
+from meters.logs._formats.phases import Rows
 
 
 class Timm(Format):
@@ -16,13 +17,9 @@ class Timm(Format):
             item.data.keys() >= {"epoch", "train_loss", "eval_loss", "eval_top1"} and "step" not in item.data
         )
 
-    def rows(self, items: Sequence[Item]) -> Iterator[Row]:
-        for line, data, *_ in items:
-            yield Row(line, {key: value for key, value in data.items() if not key.startswith("ema_")})
-            ema = {
-                key.removeprefix("ema_"): x
-                for key, x in data.items()
-                if key.startswith("ema_") and x is not None
-            }
+    def rows(self, batches: Sequence[Batch]) -> Iterator[Rows]:
+        for batch in batches:
+            ema = {key.removeprefix("ema_"): key for key in batch if key.startswith("ema_")}
+            yield Rows(batch.without(*ema.values()))
             if ema:
-                yield Row(line, {"epoch": data.get("epoch"), "name": "ema"} | ema, "val")
+                yield Rows(batch.only(["epoch"]).assign(name="ema") | batch.pick(ema), "val")

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from meters.logs._decode.batch import Batch
 from meters.logs._decode.item import Item
 from meters.logs._formats.base import Format
 from meters.logs._formats.lightning import Lightning
-from meters.logs._formats.rows import Row
+from meters.logs._formats.phases import Rows
 from meters.logs._formats.transformers import Transformers
 from meters.logs._keys import split_key
 
@@ -18,28 +19,40 @@ class WandBHistory(Format):
     def matches(cls, item: Item) -> bool:
         return "_step" in item.data and ("_timestamp" in item.data or "_runtime" in item.data)
 
-    def rows(self, items: Sequence[Item]) -> Iterator[Row]:
-        flat = [
-            Item(line, dict(_scalars(data)) | {"timestamp": data.get("_timestamp")})
-            for line, data, *_ in items
-            if "_step" in data
-        ]
-        if any("trainer/global_step" in item.data for item in flat):
-            for item in flat:
-                item.data["step"] = item.data.pop("trainer/global_step", None)
-            yield from Lightning().rows(flat)
+    def rows(self, batches: Sequence[Batch]) -> Iterator[Rows]:
+        flat = [each for batch in batches if "_step" in batch for each in _flat(batch)]
+        if any("trainer/global_step" in batch for batch in flat):
+            yield from Lightning().rows(
+                [
+                    batch.without("step", "_step", "_runtime").rename(step="trainer/global_step")
+                    for batch in flat
+                ]
+            )
             return
-        for (line, values, *_), data in zip(flat, (x.data for x in items if "_step" in x.data), strict=True):
+        for batch in flat:
+            values = batch.without("_step", "_runtime")
             if "train/global_step" in values:
-                yield from Transformers().rows_of(line, values)
+                yield from Transformers().rows_of(values)
                 continue
             if "epoch/epoch" in values:  # Keras's.
-                values = {key.removeprefix("epoch/"): value for key, value in values.items()}
+                values = values.map_names(lambda key: key.removeprefix("epoch/"))
             elif not any(split_key(key)[1] == "step" for key in values):
-                values["step"] = (
-                    values.pop("iter") if "iter" in values and "epoch" not in values else data["_step"]
-                )
-            yield Row(line, values | {"elapsed": data.get("_runtime")})
+                is_by_iter = "iter" in values and "epoch" not in values
+                values = values.rename(step="iter") if is_by_iter else values | batch.pick({"step": "_step"})
+            yield Rows(values.without("elapsed") | batch.only(["_runtime"]).rename(elapsed="_runtime"))
+
+
+def _flat(batch: Batch) -> list[Batch]:
+    """Only scalars, with nested keys joined. Of W&B's own keys, only the step and the times."""
+    own = ("_step", "_timestamp", "_runtime")
+    batch = batch.only(key for key in batch if key in own or not key.startswith("_")).without("timestamp")
+    is_nested = any(batch.holds(key, dict, list).any() for key in batch)
+    flat = (
+        batch.map_rows(lambda data: dict(_scalars(data)) | {key: data.get(key) for key in own})
+        if is_nested
+        else [batch]
+    )
+    return [each.rename(timestamp="_timestamp") for each in flat]
 
 
 def _scalars(data: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -109,6 +109,13 @@ def describe_problems(problems: Sequence[Problem]) -> str | None:
 
 
 def _read_into(store: RecordStore, number: int, reader: LogReader) -> FileInfo:
-    for records, lines in reader.read():
-        store.add(number, records, lines, reader.add_problem)
-    return FileInfo(reader.name, reader.format, reader.has_typed_records, reader.modified, reader.crashes)
+    for chunk in reader.read():
+        store.add(number, chunk, reader.add_problem)
+    return FileInfo(
+        reader.name,
+        reader.format,
+        reader.has_typed_records,
+        reader.modified,
+        reader.crashes,
+        parts=reader.parts,
+    )

@@ -2,11 +2,10 @@
 
 import struct
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, groupby
+from itertools import groupby
 from operator import countOf, itemgetter
 from typing import Any, NamedTuple
 
@@ -15,10 +14,11 @@ from numpy.typing import NDArray
 
 from meters.logs._decode.dtypes import python_values
 from meters.logs._decode.item import OnProblem
-from meters.logs._decode.literals import TooDeep, to_strict_json
 from meters.schemas._base import RecordDict
 
+# A table has a cell for each row and key, so a new key in every row would take quadratic memory.
 KEY_LIMIT = 10_000
+_KEYS_OF_ONE_RECORD = 100  # No more of them count, since a record may have keys for each of many classes.
 _MIN_ARRAY_SIZE = 8  # Fewer values than this take less room as a tuple than as an array.
 
 
@@ -47,36 +47,33 @@ class Block(NamedTuple):
     columns: dict[str, Cells]
 
 
+class Chunk(NamedTuple):
+    """Consecutive records of a file, before they are stored. Their `order` counts from 0."""
+
+    size: int
+    blocks: list[Block]
+
+
 class RecordStore:
     def __init__(self) -> None:
         self.blocks: list[Block] = []
         self.keys: set[str] = set()
         self.counts: dict[str, int] = {}
         self.size = 0  # One more than the highest `order` given out.
+        self._keys_counted = 0  # Towards KEY_LIMIT.
 
-    def add(
-        self, file: int, records: Sequence[RecordDict], lines: Sequence[int], on_problem: OnProblem
-    ) -> None:
-        """Add a chunk of records. Those that exceed a limit are left out, and passed to `on_problem`."""
-        line_numbers = np.array(lines, np.int64)
-        for (kind, keys), indices in _by_shape(records).items():
-            if len(self.keys) + sum(key not in self.keys for key in keys) > KEY_LIMIT:
-                for index in indices:
-                    on_problem(
-                        lines[index], f"would take the log past the limit of {KEY_LIMIT:,} distinct keys"
-                    )
+    def add(self, file: int, chunk: Chunk, on_problem: OnProblem) -> None:
+        """Records that exceed the limit on keys are left out, and passed to `on_problem`."""
+        for block in chunk.blocks:
+            new_keys = min(len(block.columns.keys() - self.keys), _KEYS_OF_ONE_RECORD)
+            if self._keys_counted + new_keys > KEY_LIMIT:
+                for line in block.lines.tolist():
+                    on_problem(line, f"would take the log past the limit of {KEY_LIMIT:,} distinct keys")
                 continue
-            self.keys.update(keys)
-            columns = _to_columns(keys, [records[index] for index in indices])
-            if deep := {row for cells in columns.values() for row in _too_deep(cells)}:
-                for row in deep:
-                    on_problem(lines[indices[row]], str(TooDeep()))
-                indices = [index for row, index in enumerate(indices) if row not in deep]
-                columns = _to_columns(keys, [records[index] for index in indices])
-            if indices:
-                order = np.array(indices)
-                self._append(Block(kind, file, self.size, order + self.size, line_numbers[order], columns))
-        self.size += len(records)
+            self._keys_counted += new_keys
+            self.keys.update(block.columns)
+            self._append(block._replace(file=file, chunk=self.size, order=block.order + self.size))
+        self.size += chunk.size
 
     def split(self, starts: Sequence[int]) -> list["RecordStore"]:
         """A store for each range from one start to the next. No range may span two files."""
@@ -117,12 +114,7 @@ class RecordStore:
         self.counts[block.kind] = self.counts.get(block.kind, 0) + len(block.order)
 
 
-def _to_columns(keys: tuple[str, ...], records: list[RecordDict]) -> dict[str, Cells]:
-    values, width = tuple(chain.from_iterable(map(dict.values, records))), len(keys)
-    return {key: _pack(values[index::width]) for index, key in enumerate(keys)}
-
-
-def _pack(values: Sequence[Any]) -> Cells:
+def pack(values: Sequence[Any]) -> Cells:
     first, size = values[0], len(values)
     if size < _MIN_ARRAY_SIZE:
         return values
@@ -142,20 +134,8 @@ def _pack(values: Sequence[Any]) -> Cells:
     return values
 
 
-def _by_shape(records: Sequence[RecordDict]) -> dict[tuple[str, tuple[str, ...]], list[int]]:
-    """Record indices by type and keys. Neighbours mostly match, and comparing is faster than hashing."""
-    shapes: dict[tuple[str, tuple[str, ...]], list[int]] = defaultdict(list)
-    start = 0
-    for keys, alike in groupby(map(list, records)):
-        for kind, same in groupby(map(itemgetter("_type"), records[start : start + len(list(alike))])):
-            end = start + len(list(same))
-            shapes[kind, tuple(keys)] += range(start, end)
-            start = end
-    return shapes
-
-
 def slice_cells(cells: Cells, rows: slice) -> Cells:
-    return _pack(tuple(cell_values(cells)[rows])) if isinstance(cells, PackedStrings) else cells[rows]
+    return pack(tuple(cell_values(cells)[rows])) if isinstance(cells, PackedStrings) else cells[rows]
 
 
 def cell_values(cells: Cells) -> Sequence[Any]:
@@ -174,14 +154,3 @@ def null_rows(cells: Cells) -> NDArray[np.bool_] | None:
     if isinstance(cells, np.ndarray):
         return nulls if cells.dtype.kind == "f" and (nulls := np.isnan(cells)).any() else None
     return np.array([cell is None for cell in cells]) if type(cells) is tuple and None in cells else None
-
-
-def _too_deep(cells: Cells) -> list[int]:
-    rows = []
-    if type(cells) is tuple and not {dict, list}.isdisjoint(map(type, cells)) and any(cells):
-        for row, value in enumerate(cells):
-            try:
-                to_strict_json(value, depth=2)
-            except TooDeep:
-                rows.append(row)
-    return rows

@@ -195,10 +195,10 @@ def test_a_compressed_file_may_inflate_only_so_far(read, monkeypatch, pack):
         assert read(pack(b"epoch,loss\n1,2.5\n" + (b" " * 999 + b"\n") * 20_000)).counts == {"train_epoch": 1}
 
 
-def test_a_table_has_the_limit_on_keys(read):
-    header = ",".join(["step", *(f"k{index}" for index in range(10_001))])
-    with pytest.warns(MetersWarning, match="10,000 distinct keys"):
-        assert read(f"{header}\n1,2{',' * 10_000}\n{','.join('2' * 10_002)}\n").counts == {"train_iter": 1}
+def test_a_table_may_have_more_columns_than_the_limit_on_keys(read):
+    names = [f"class{number}" for number in range(10_001)]
+    log = read(",".join(["step", *names]) + "\n" + ",".join(["1"] * 10_002) + "\n")
+    assert list(log.to_pandas("train_iter"))[1:10_002] == names
 
 
 PIECES = [
