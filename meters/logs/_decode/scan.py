@@ -23,9 +23,14 @@ class FoundDict(NamedTuple):
     alone: bool  # No other text precedes the dict on its line.
 
 
+def may_hold_a_dict(text: bytes) -> bool:
+    """Or a part of one."""
+    return b"{" in text or b"json_stats" in text or b"_type" in text
+
+
 def scan(line: bytes) -> tuple[list[FoundDict], str | None]:
     """The line's dicts, and a reason if some part looks like a record but can't be read."""
-    if b"{" not in line and b"json_stats" not in line and b"_type" not in line:
+    if not may_hold_a_dict(line):
         return [], None
     text = decode_line(line).rstrip()
     found, unread, reason = [], [], None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from meters.logs._decode.item import Item, OnProblem
-from meters.logs._decode.scan import scan
+from meters.logs._decode.scan import may_hold_a_dict, scan
 from meters.logs._files.lines import decode_line
 from meters.schemas._fields import FORMAT_VERSION
 
@@ -17,8 +17,13 @@ class TextDecoder:
     def __init__(self, on_problem: OnProblem, markers: re.Pattern[bytes] | None = None) -> None:
         """A line with no dict becomes an item too, if `markers` matches it."""
         self._on_problem, self._markers = on_problem, markers
+        # `re` finds each of the alternatives many times faster than any of them.
+        self._hints = [re.compile(each) for each in markers.pattern.split(b"|")] if markers else []
 
     def items(self, first: int, lines: list[bytes]) -> Iterator[Item]:
+        block = b"\n".join(lines)
+        if not may_hold_a_dict(block) and not any(hint.search(block) for hint in self._hints):
+            return
         for number, line in enumerate(lines, first):
             found, reason = scan(line)
             rank = _RANK.match(line) if found else None

@@ -1,0 +1,127 @@
+"""Turns the words before a number into a name, and tells what kind of name it is."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from meters.logs._keys import PHASES
+
+# `dev` is val, unless the file has a val set too.
+PHASE_OF_WORD = PHASES | {"dev": "dev", "testing": "test", "tst": "test", "trn": "train", "tr": "train"}
+PHASE_OF_WORD |= dict.fromkeys(("validate", "validating", "evaluate", "evaluating", "evaluation"), "val")
+
+_FILLERS = frozenset(
+    [
+        "the",
+        "a",
+        "an",
+        "of",
+        "on",
+        "is",
+        "was",
+        "are",
+        "for",
+        "at",
+        "in",
+        "with",
+        "and",
+        "after",
+        "this",
+        "over",
+        "set",
+        "dataset",
+        "end",
+        "done",
+        "finished",
+        "completed",
+        "complete",
+        "ended",
+        "results",
+        "result",
+        "summary",
+        "stats",
+        "metrics",
+    ]
+)
+_PARTS = re.compile(r"([_/.-])")
+_CAMEL_CASE = re.compile(
+    r"^([Tt]rain|[Vv]alid|[Vv]al|[Tt]est|[Ee]val|[Aa]vg|[Tt]otal)(?=[A-Z][a-z]|loss|acc)"
+)
+_MEAN = r"(?:avg|ave|average|averaged|mean|running|batch|minibatch|mini-batch|epoch|step|iter|cur|current|lm)"
+_MAIN_LOSS = re.compile(
+    rf"(?i)(?:(?:{_MEAN}|total|tot|overall)[_/-])*loss(?:es)?(?:[_/](?:{_MEAN}|value|total))*"
+)
+_LOSS = re.compile(r"(?i)loss(?!y|less|.?(?:scal|weight|coef|lambda|factor|ratio|type|fn|func))")
+_SCORE = re.compile(
+    r"(?i)acc(?!um|el|ess|ept|ount)|prec(?!om|e)|recall|iou(?!s)|dice|bleu|rouge|cider|meteor|psnr|ssim|lpips|ppl"
+    r"|perplex|score|auc|auroc|ndcg|top[_-]?[0-9]|pearson|spearman|reward|metric|(?<![a-z])"
+    r"(?:f[0-9]|f-?measure|m?ap|ar|err|error|[wcpe]er|mae|mape|r?mse|r[0-9]|mrr|hits?|hr|fid|nll|bpc|bpb|em|mcc|pck)"
+    r"(?![a-z])"
+)
+_BEST = re.compile(r"(?i)(?<![a-z])(?:best|lowest|highest|min|max|prev|previous)(?![a-z])")
+_UPKEEP = re.compile(
+    r"(?i)time|elapsed|duration|took|speed|mem|grad|(?<![a-z])(?:lr|eta|dt|data)(?![a-z])|/s"
+)
+_STANDARD = {"learning_rate": "lr", "learningrate": "lr", "lr": "lr", "loss": "loss", "eta": "eta"}
+_STANDARD |= {"grad_norm": "grad_norm", "gradnorm": "grad_norm", "gradient_norm": "grad_norm"}
+
+
+class Name(NamedTuple):
+    phase: str | None
+    text: str  # Empty if the words only name a phase.
+
+
+def name_of(words: Sequence[str], *, keeps_case: bool = False) -> Name:
+    """`["Valid", "Acc"]` is val's `acc`."""
+    phase, kept = None, list[str]()
+    for word in words:
+        word_phase, rest = _split_phase(word)
+        phase = phase or word_phase
+        is_filler = rest.lower() in _FILLERS and len(rest) > 1 and len(words) > 1
+        if rest and not is_filler and not (phase and rest == "data" and word is words[-1] and kept):
+            kept.append(rest if keeps_case else "".join(map(_lower_initial, _PARTS.split(rest))))
+    text = "_".join(kept)
+    return Name(phase, _STANDARD.get(text.lower(), text))
+
+
+def phase_in(words: Sequence[str]) -> str | None:
+    """The last phase that is named in words that are no value's name."""
+    phases = [PHASE_OF_WORD[word.lower()] for word in words if word.lower() in PHASE_OF_WORD]
+    return phases[-1] if phases else None
+
+
+def _split_phase(word: str) -> tuple[str | None, str]:
+    parts = _PARTS.split(_CAMEL_CASE.sub(r"\1_", word))
+    if phase := PHASE_OF_WORD.get(parts[0].lower()):
+        return phase, "".join(parts[2:])
+    for index in range(2, len(parts), 2):
+        phase = PHASE_OF_WORD.get(parts[index].lower())
+        rest = "".join(parts[: index - 1] + parts[index + 1 :])
+        if phase and (is_loss(rest) or is_score(rest)):  # So that `p_val` is no val's `p`.
+            return phase, rest
+    return None, "".join(parts)
+
+
+def _lower_initial(part: str) -> str:
+    return part.lower() if part[1:] == part[1:].lower() else part
+
+
+def is_main_loss(name: str) -> bool:
+    return len(name) < 80 and bool(_MAIN_LOSS.fullmatch(name))
+
+
+def is_loss(name: str) -> bool:
+    return bool(_LOSS.search(name)) and not _BEST.search(name)
+
+
+def is_score(name: str) -> bool:
+    return bool(_SCORE.search(name)) and not _BEST.search(name) and not is_upkeep(name)
+
+
+def is_measure(name: str) -> bool:
+    return is_loss(name) or is_score(name)
+
+
+def is_upkeep(name: str) -> bool:
+    """Whether it is about the loop and not the model: a time, the memory or the learning rate."""
+    return bool(_UPKEEP.search(name)) and not _LOSS.search(name)

@@ -1,0 +1,102 @@
+"""Decides whose a line is, where its own words don't say."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from meters.logs._plain.arrays import Floats, Mask, Timeline, changes
+from meters.logs._plain.series import Found, Series, Unread
+
+_PHASES = ("train", "val", "test", "dev")
+_TRAIN = _PHASES.index("train")
+_IMPLIED_TRAIN = -1  # An epoch's heading or a loss, which don't name a phase.
+_NEARLY_ALL = 0.9
+_IN_PASS_COUNTERS = ("step", "batch", "unnamed", "samples", "bar")
+
+
+def with_phases(found: Found, unread: Unread) -> list[Series]:
+    result = []
+    for series in found.series:
+        parts = [series] if series.phase else list(_by_lines_above(series, found))
+        if not parts:
+            unread.add(series, "nothing says whether it is train or val")
+        result += parts
+    return list(_with_dev_as_val(result, unread))
+
+
+def _by_lines_above(series: Series, found: Found) -> Iterator[Series]:
+    others = [each for each in found.series if each is not series]
+    above = _phases_above(series, others, found.headings)
+    is_val = above > _TRAIN
+    has_other_train = any(each.phase in (None, "train") and each.loss is not None for each in others)
+    if series.loss is None:
+        # A score alone may be either's. One that follows both train and val lines belongs to them.
+        is_sure = is_val.mean() >= _NEARLY_ALL or (is_val.any() and (above == _TRAIN).any())
+        if is_sure and (above >= _TRAIN).mean() >= _NEARLY_ALL:
+            yield from _split(series, above)
+    elif is_val.mean() >= _NEARLY_ALL and has_other_train and _may_be_val(series, others):
+        yield from _split(series, above)
+    elif _serves_both(series, is_val, others, found.headings):
+        yield from _split(series, np.maximum(np.nan_to_num(above), _TRAIN))
+    else:
+        yield replace(series, phase="train")
+
+
+def _phases_above(series: Series, others: Sequence[Series], headings: Sequence[Series]) -> Floats:
+    """For each row, the phase of the nearest line above that has one, as an index."""
+    marks = []
+    for each in (*others, *headings):
+        if each.phase and not each.shares_line and len(each) > 1:
+            marks.append((each.order, np.full(len(each), float(_PHASES.index(each.phase)))))
+        elif not each.phase and (each.loss is not None or "epoch" in each.position):
+            marks.append((each.order, np.full(len(each), float(_IMPLIED_TRAIN))))
+    return Timeline(marks).at_or_before(series.order)
+
+
+def _may_be_val(series: Series, others: Sequence[Series]) -> bool:
+    """`Epoch 3 loss 0.5` after a val pass sums up the training."""
+    has_val_loss = any(each.phase == "val" and each.loss is not None and not _counts(each) for each in others)
+    return not has_val_loss and not {"epoch", "global"} & series.position.keys()
+
+
+def _serves_both(series: Series, is_val: Mask, others: Sequence[Series], headings: Sequence[Series]) -> bool:
+    """Whether one `print` runs under a heading such as `Training`, and then under `Validation`."""
+    if (
+        is_val[0]
+        or not is_val.any()
+        or any(each.phase != "train" and each.phase and each.loss is not None for each in others)
+    ):
+        return False
+    passes = np.flatnonzero(is_val & changes(is_val.astype(float)))
+    if counters := [series.position[word] for word in _IN_PASS_COUNTERS if word in series.position]:
+        return bool((counters[0][passes] <= counters[0][passes - 1]).all())
+    return sum(len(each) for each in headings if each.is_train) >= len(passes) > 1
+
+
+def _counts(series: Series) -> bool:
+    return any(word in series.position for word in _IN_PASS_COUNTERS)
+
+
+def _split(series: Series, phases: Floats) -> Iterator[Series]:
+    for index, phase in enumerate(_PHASES):
+        if (phases == index).any():
+            yield replace(series.take(phases == index), phase=phase)
+
+
+def _with_dev_as_val(all_series: Sequence[Series], unread: Unread) -> Iterator[Series]:
+    """`dev` is val. So is `test`, where the file has no other val."""
+    phases = {each.phase for each in all_series if not _is_only_scores_of_a_bar(each)}
+    val_keys = {key for each in all_series if each.phase == "val" for key in each.values}
+    for series in all_series:
+        if series.phase == "dev" and not val_keys.isdisjoint(series.values):
+            unread.add(series, "the file has a val set too, so this one may be the test set")
+        elif series.phase == "dev" or (series.phase == "test" and phases.isdisjoint({"val", "dev"})):
+            yield replace(series, phase="val")
+        else:
+            yield series
+
+
+def _is_only_scores_of_a_bar(series: Series) -> bool:
+    """A bar labelled `Evaluating` may run over the test set."""
+    return series.template.is_bar and not series.shares_line

@@ -1,0 +1,136 @@
+"""Decides what each counter counts: steps over the run, iterations within an epoch or a pass, or neither."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from meters.logs._plain.arrays import Floats, Ints, Timeline, changes, mostly, usual_stride
+from meters.logs._plain.series import Series
+from meters.logs._plain.writers import Writer
+
+_WORDS = ("global", "step", "batch", "unnamed", "samples")
+_PRINTED = (*_WORDS, *(f"{word}_total" for word in _WORDS))
+
+
+def with_counters(all_series: Sequence[Series], headings: Sequence[Series], writer: Writer) -> list[Series]:
+    """Each series with `step` and `iter` in place of its printed counters."""
+    train = [_with_train_counters(each, writer) for each in all_series if each.is_train]
+    train = _with_heading_steps(train, headings)
+    train_order = Timeline([(each.order, each.get("step")) for each in train]).order
+    others = [
+        _with_val_counters(each, train, train_order, writer) for each in all_series if not each.is_train
+    ]
+    return [*train, *others]
+
+
+def _with_train_counters(series: Series, writer: Writer) -> Series:
+    rank, found = series.first_rank(), dict[str, Floats]()
+    for word in (word for word in _WORDS if word in series.position):
+        key = _meaning(rank, word, has_step="step" in found)
+        if key and key not in found:
+            found[key], found[f"{key}_total"] = series.get(word), series.get(f"{word}_total")
+    if "iter" in found and (found["iter"] == 0).any() and series.granularity != "iter":
+        found["iter_total"] = found["iter_total"] + (found["iter"] == found["iter_total"]).any()
+        found["iter"] = found["iter"] + 1
+    if "step" in found:
+        found["step"] = found["step"] + writer.step_offset
+    elif writer.derives_step and "iter" in found:
+        found["step"] = (series.get("epoch") - 1) * found["iter_total"] + found["iter"]
+    return series.with_position(*_PRINTED, **found)
+
+
+def _meaning(series: Series, word: str, *, has_step: bool) -> str | None:
+    counts, epochs = series.get(word), series.get("epoch")
+    rises = np.diff(counts)
+    if word == "global":
+        return "step"
+    if word == "samples" or (word == "unnamed" and _counts_samples(counts)):
+        return None
+    if len(counts) > 1 and not rises.any() and series.granularity != "iter":
+        return None  # A batch size, or the last iteration in an epoch's summary.
+    if "epoch" not in series.position:
+        return "iter" if has_step or (word != "step" and "step" in series.position) else "step"
+    at_new_epoch = rises[np.diff(epochs) > 0]
+    if len(at_new_epoch):
+        return "iter" if mostly(at_new_epoch <= 0) else "step"
+    return "iter" if has_step or word != "step" or f"{word}_total" in series.position else "step"
+
+
+def _counts_samples(counts: Floats) -> bool:
+    """Nobody logs every 640th batch, but many log every tenth batch of 64."""
+    stride = usual_stride(counts)
+    return stride > 64 and stride % 32 == 0 and stride % 1000 != 0
+
+
+def _with_heading_steps(train: list[Series], headings: Sequence[Series]) -> list[Series]:
+    """Where no train line has a position, a line such as `Step 200` above it may."""
+    candidates = [
+        (each.order, each.position[word], each.get(f"{word}_total"))
+        for each in headings
+        for word in ("global", "step")
+        if word in each.position and mostly(np.diff(each.first_rank().position[word]) > 0)
+    ]
+    if not candidates or any({"step", "iter"} & each.position.keys() for each in train):
+        return train
+    order, steps, totals = max(candidates, key=lambda each: len(each[0]))
+    result = []
+    for series in train:
+        above = order.searchsorted(series.first_rank().order)
+        if (above > 0).all() and mostly(changes(above)) and 2 * len(series) > len(order):
+            step, total = (Timeline([(order, each)]).at_or_before(series.order) for each in (steps, totals))
+            series = _with_train_counters(series.with_position(step=step, step_total=total), Writer(""))
+        result.append(series)
+    return result
+
+
+def _with_val_counters(series: Series, train: Sequence[Series], train_order: Ints, writer: Writer) -> Series:
+    rank, found = series.first_rank(), dict[str, Floats]()
+    counts_steps = not train or any("step" in each.position for each in train) or not _has_iterations(train)
+    for word in (word for word in _WORDS if word in series.position):
+        counts, totals = series.get(word), series.get(f"{word}_total")
+        if not series.shares_line and _counts_within_pass(rank, word, train, train_order):
+            shift = (counts == 0).any()
+            totals = totals + (shift and (counts == totals).any())
+            found |= (
+                {"in_pass": counts} if word == "samples" else {"iter": counts + shift, "iter_total": totals}
+            )
+        elif "step" not in found and counts_steps and _meaning(rank, word, has_step=False) == "step":
+            found["step"] = counts + writer.step_offset
+    return series.with_position(*_PRINTED, **found)
+
+
+def _has_iterations(train: Sequence[Series]) -> bool:
+    return any("iter" in each.position for each in train)
+
+
+def _counts_within_pass(series: Series, word: str, train: Sequence[Series], train_order: Ints) -> bool:
+    counts, totals = series.get(word), series.get(f"{word}_total")
+    if word == "global":
+        return False
+    is_same_pass = ~changes(train_order.searchsorted(series.order), series.get("epoch"))[1:]
+    rises = np.diff(counts)
+    if 3 * np.count_nonzero(is_same_pass & (rises > 0)) >= len(rises) > 0:
+        starts_again = (rises < 0).any()
+        return bool(starts_again or (train and (word != "step" or is_same_pass.all())))
+    # A short pass may log only its first batch.
+    is_trains = any(totals[0] in (each.get("iter_total")[0], each.get("step_total")[0]) for each in train)
+    return bool((counts < totals).all() and not rises.any() and not is_trains)
+
+
+def with_nearest_steps(all_series: Sequence[Series]) -> list[Series]:
+    """An epoch's record without a step gets that of the train line before it."""
+    steps = Timeline(
+        [(each.order, each.get("step")) for each in all_series if each.is_train and "step" in each.position]
+    )
+    if not len(steps.order):
+        return list(all_series)
+    # Before the first train line, a val pass is at step 0 unless the run was resumed.
+    at_start = 0.0 if steps.values[0] <= max(usual_stride(steps.values), 1) else np.nan
+    return [
+        each.with_position(
+            step=np.where(each.order < steps.order[0], at_start, steps.at_or_before(each.order))
+        )
+        if "step" not in each.position and each.granularity == "epoch"
+        else each
+        for each in all_series
+    ]

@@ -1,0 +1,93 @@
+"""Works out, once for a shape, what each of its numbers is."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from meters.logs._plain import names
+from meters.logs._plain.counters import Counter, take_counters
+from meters.logs._plain.fields import Field, read_fields
+from meters.logs._plain.numerals import BAR
+from meters.logs._plain.writers import Writer
+
+_RESPELLINGS = (
+    (re.compile(r"(?i)\b(epoch|iter)\((\w+)\)"), r"\2 \1"),
+    (re.compile(r"(?i)\b(top) 0(?= ?[:=]| [^\W\d]{3})"), r"\g<1>0"),
+    (re.compile(r"(?<=\w) ?@ ?0"), "@0"),
+    (re.compile("\N{FULLWIDTH COLON} ?"), ":"),
+)
+_LEADING_NUMBER = re.compile(r"0: ?(?!0:)")
+_RANK = re.compile(r"(?i)(?:global_|local_)?rank")
+# Before the first value, these say that the line reports on another line's values.
+_ECHO = re.compile(
+    r"(?i)best|final|improv|decreas|increas|saving|saved|checkpoint|ckpt|early|stopp|reduc|restor|resum|loaded"
+    r"|loading|lowest|highest|previous"
+)
+_COMPARISON = re.compile(r"(?i)improve|(?:de|in)creased|0 ?-+> ?0|better than")
+_NAME_LAST = re.compile(r"(?i)^\W*0 (?:avg )?(?:loss|acc\w*)\b|0%? (?:avg )?(?:loss|acc\w*)\W*$")
+_NEED_UNITS = ("eta", "gpu_mem", "gpu_reserved")  # Our records hold these with a unit.
+_MOST_OTHER_WORDS = 12
+_MOST_HEADING_WORDS = 8
+
+
+class Template(NamedTuple):
+    counters: tuple[Counter, ...] = ()
+    fields: tuple[Field, ...] = ()
+    phase: str | None = None  # As the opening words say.
+    opening: tuple[str, ...] = ()
+    leading: bool = False  # The first number stands alone, as `3: `. It is srun's rank, or a step.
+    is_bar: bool = False
+    is_heading: bool = False  # It measures nothing, but may say where the lines below it are, or whose.
+    why_unread: str | None = None
+
+
+@lru_cache(maxsize=2**12)
+def read_template(shape: str, writer: Writer) -> Template:
+    for pattern, replacement in (*writer.aliases, *_RESPELLINGS):
+        shape = pattern.sub(replacement, shape)
+    counters, text = take_counters(shape)
+    leading = _LEADING_NUMBER.match(text)
+    fields, opening, other_words = read_fields(shape, text, keeps_case=writer.keeps_case)
+    fields = _with_final_names(fields, writer)
+    phase = names.phase_in(opening) or (fields[0].phase if fields else None)
+    template = Template(tuple(counters), tuple(fields), phase, tuple(opening), bool(leading), BAR in shape)
+
+    measures = [field for field in fields if names.is_measure(field.name)]
+    is_echo = any(map(_ECHO.search, [*opening, *(field.name for field in fields[:1])]))
+    if not measures:
+        is_heading = not is_echo and len(opening) + len(other_words) <= _MOST_HEADING_WORDS
+        return template._replace(is_heading=is_heading, why_unread="it names no loss and no score")
+    if is_echo or (len(measures) == 1 and not counters and _COMPARISON.search(shape)):
+        return template._replace(why_unread="it reports on the values of other lines")
+    if len(opening) + len(other_words) > _MOST_OTHER_WORDS:
+        return template._replace(why_unread="it is mostly prose")
+    if "@[ IoU=" in shape:
+        return template._replace(why_unread="it is a row of pycocotools' table, which doesn't name its task")
+    if _NAME_LAST.search(text):
+        return template._replace(why_unread="its names seem to follow their numbers")
+    return template
+
+
+def _with_final_names(fields: list[Field], writer: Writer) -> list[Field]:
+    has_train = any(field.phase in (None, "train") and names.is_measure(field.name) for field in fields)
+    renames = dict(writer.renames)
+    if any(field.name in ("time", "batch_time") and field.mean_slot is not None for field in fields):
+        renames |= {"time": "dt", "batch_time": "dt", "data": "dt_data", "data_time": "dt_data"}
+    result = []
+    for field in fields:
+        name = "rank" if _RANK.fullmatch(field.name) else renames.get(field.name, field.name)
+        if name in _NEED_UNITS and not field.has_unit:
+            name += "_as_printed"
+        # After `val_loss`, the learning rate and the epoch's time are still train's.
+        is_trains = has_train and names.is_upkeep(name) and not _is_named_twice(field, fields)
+        result.append(field._replace(name=name, phase=fields[0].phase if is_trains else field.phase))
+    for phase in {field.phase for field in result}:
+        own = [index for index, field in enumerate(result) if field.phase == phase]
+        losses = [index for index in own if names.is_main_loss(result[index].name)]
+        if losses and all(result[index].name != "loss" for index in losses):
+            result[losses[0]] = result[losses[0]]._replace(name="loss")
+    return result
+
+
+def _is_named_twice(field: Field, fields: list[Field]) -> bool:
+    return sum(other.name == field.name for other in fields) > 1

@@ -1,0 +1,50 @@
+"""Keeps those of a line's times whose meaning is sure."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from meters.logs._plain.arrays import changes, mostly
+from meters.logs._plain.series import Series
+from meters.logs._plain.writers import Writer
+
+
+def with_eta(series: Series, writer: Writer) -> Series:
+    """`eta` is the time left of the whole run. One that may be the epoch's becomes `epoch_eta`."""
+    if "eta" not in series.values:
+        return series
+    values = dict(series.values)
+    eta = values.pop("eta")
+    if series.is_train:
+        values["eta" if writer.has_run_eta or _is_run_eta(series.first_rank()) else "epoch_eta"] = eta
+    return replace(series, values=values)
+
+
+def _is_run_eta(series: Series) -> bool:
+    if "epoch" not in series.position:
+        return True
+    eta, is_new_epoch = series.values["eta"], changes(series.get("epoch"))[1:]
+    return mostly(eta[1:][is_new_epoch] < 1.5 * eta[:-1][is_new_epoch])
+
+
+def with_elapsed(tables: Sequence[Series]) -> list[Series]:
+    """A logger's local time is no `timestamp`, as its zone is unknown. Its differences are `elapsed`."""
+    train = [each for each in tables if each.is_train and "clock" in each.position]
+    if not train:
+        return list(tables)
+    main = max(train, key=len).first_rank()
+    clock, epochs, steps = main.get("clock"), main.get("epoch"), main.get("step")
+    gaps = np.diff(clock)
+    goes_back = (np.diff(epochs) < 0) | (np.diff(steps) < 0) | (gaps < 0)
+    # The time between two attempts is not the run's.
+    starts = clock[0] + np.append(0, np.where(goes_back, gaps, 0).cumsum())
+    result = []
+    for table in tables:
+        start = starts[np.maximum(main.order.searchsorted(table.order, "right") - 1, 0)]
+        elapsed = np.round(table.get("clock") - start, 3)
+        is_timed = "clock" in table.position and "elapsed" not in table.values
+        result.append(
+            table.with_position(elapsed=np.where(elapsed >= 0, elapsed, np.nan)) if is_timed else table
+        )
+    return result
