@@ -37,6 +37,7 @@ def _last_states(series: Series, final: bool) -> Iterator[Series]:
     spans_epochs = "epoch" in series.position and _spans_epochs(series, starts)
     # A bar's label may change before it is reset, which shows the new epoch as done for an instant.
     is_stale = starts & np.append(starts[1:] & ~changes(epochs)[1:], False) & (counts == np.roll(counts, 1))
+    is_stale &= any(counter.word == "epoch" for counter in series.template.counters)
     last = series.take(np.append(starts[1:], True) & ~is_stale)
     if "epoch" in series.position and series.is_train:
         # A second bar under the same heading is something else, such as Keras' `evaluate`.

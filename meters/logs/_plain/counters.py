@@ -56,7 +56,7 @@ def take_counters(shape: str) -> tuple[list[Counter], str]:
     def take(match: re.Match[str], word: CounterWord | None) -> None:
         nonlocal text
         total = match.start("total") if match.groupdict().get("total") else None
-        slot = shape.count("0", 0, shape.index("0", match.start() + (word == "bar")))
+        slot = shape.count("0", 0, match.start("first" if match.groupdict().get("first") else "count"))
         if word:
             counters.setdefault(word, Counter(word, slot, None if total is None else slot + 1))
         text = text[: match.start()] + _TAKEN * len(match[0]) + text[match.end() :]

@@ -37,6 +37,8 @@ def with_granularities(
             yield from _as_val(series, train_order, writer)
         elif writer.epoch_summary and re.search(writer.epoch_summary, shapes[series.shapes[0]].text):
             yield series.with_position("iter", "iter_total")
+        elif writer.epoch_summary or (writer.derives_step and "iter" in series.position):
+            yield replace(series, granularity="iter")
         elif granularity := _train_granularity(series, train):
             kept = series if granularity == "iter" else series.with_position("iter", "iter_total")
             yield replace(kept, granularity=granularity)

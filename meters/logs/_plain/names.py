@@ -43,6 +43,7 @@ _FILLERS = frozenset(
         "metrics",
     ]
 )
+_MOST_PARTS = 16
 _PARTS = re.compile(r"([_/.-])")
 _CAMEL_CASE = re.compile(
     r"^([Tt]rain|[Vv]alid|[Vv]al|[Tt]est|[Ee]val|[Aa]vg|[Tt]otal)(?=[A-Z][a-z]|loss|acc)"
@@ -94,7 +95,7 @@ def _split_phase(word: str) -> tuple[str | None, str]:
     parts = _PARTS.split(_CAMEL_CASE.sub(r"\1_", word))
     if phase := PHASE_OF_WORD.get(parts[0].lower()):
         return phase, "".join(parts[2:])
-    for index in range(2, len(parts), 2):
+    for index in range(2, min(len(parts), _MOST_PARTS), 2):
         phase = PHASE_OF_WORD.get(parts[index].lower())
         rest = "".join(parts[: index - 1] + parts[index + 1 :])
         if phase and (is_loss(rest) or is_score(rest)):  # So that `p_val` is no val's `p`.

@@ -69,9 +69,12 @@ def _serves_both(series: Series, is_val: Mask, others: Sequence[Series], heading
     ):
         return False
     passes = np.flatnonzero(is_val & changes(is_val.astype(float)))
-    if counters := [series.position[word] for word in _IN_PASS_COUNTERS if word in series.position]:
-        return bool((counters[0][passes] <= counters[0][passes - 1]).all())
-    return sum(len(each) for each in headings if each.is_train) >= len(passes) > 1
+    counters = [series.position[word] for word in _IN_PASS_COUNTERS if word in series.position]
+    if counters and (counters[0][passes] > counters[0][passes - 1]).any():
+        return False
+    epochs = series.get("epoch")
+    is_within_epoch = bool(counters) and bool((epochs[passes] == epochs[passes - 1]).all())
+    return is_within_epoch or sum(len(each) for each in headings if each.is_train) >= len(passes) > 1
 
 
 def _counts(series: Series) -> bool:

@@ -7,7 +7,8 @@ _LAUNCHER = re.compile(
     r" *(?:\[(?:rank|default) ?0\]:? ?"  # torch and torchrun
     r"|\[0,0\]<std(?:out|err)>:"  # mpirun
     r"|\(\w+ pid=0[^)]{0,40}\) "  # Ray, which gives no rank
-    r"|0: (?=\[rank|\[?0[-/]0[-/]0))"  # srun. Before other text, this may be a step: see `Template.leading`.
+    # srun. With no other prefix after it, this may be a step: see `Template.leading`.
+    r"|0: (?= ?\[?(?:rank|0[-/:]0[-/:]0|[IWE]0 )|.{0,80}(?:INFO|DEBUG|WARNING)))"
 )
 _RANK = re.compile(r"(?i)(?:[\[(|] ?(?:global_|local_)?(?:rank|gpu)|\brank)[ :=_]{0,2}0(?:/0)?[\])]?")
 _DATE_AND_TIME = re.compile(r"0[-/.]0[-/.]0[ T_,-]{1,3}0:0:0(?P<millis>,0)?(?P<zone>Z\b| UTC\b|[-+]0:0)?")

@@ -13,6 +13,7 @@ from meters.logs._plain.arrays import Ints
 SEGMENT_LIMIT = 8192  # Bytes. A longer segment is a dump of something, and is skipped.
 
 _ANSI_CODE = re.compile(rb"\x1b\[[0-9;?]{0,32}[A-Za-z]")
+_RETURNS = re.compile(rb"\r\r+")
 _BACKSPACES = re.compile(rb"\x08+")
 # tqdm doesn't end its line, so whatever is printed next follows its closing bracket.
 _TEXT_AFTER_BAR = re.compile(
@@ -35,7 +36,7 @@ def split_segments(first: int, lines: list[bytes]) -> Segments:
     if b"%|" in block:
         block = _TEXT_AFTER_BAR.sub(rb"\1\r", block)
     if b"\r" in block:
-        block = (block + b"\n").replace(b"\r\n", b"\n")[:-1]
+        block = _RETURNS.sub(b"\r", block + b"\n").replace(b"\r\n", b"\n")[:-1]
     if b"\r" in block:
         codes = np.frombuffer(block, np.uint8)
         ends_line = codes[(codes == ord("\n")) | (codes == ord("\r"))] == ord("\n")

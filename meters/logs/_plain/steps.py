@@ -46,8 +46,9 @@ def _meaning(series: Series, word: str, *, has_step: bool) -> str | None:
         return "step"
     if word == "samples" or (word == "unnamed" and _counts_samples(counts)):
         return None
-    if len(counts) > 1 and not rises.any() and series.granularity != "iter":
-        return None  # A batch size, or the last iteration in an epoch's summary.
+    if len(counts) > 1 and not rises.any():
+        # A short epoch may have one log point. Else it is a batch size, or the last iteration in a summary.
+        return "iter" if counts[0] < series.get(f"{word}_total")[0] and "epoch" in series.position else None
     if "epoch" not in series.position:
         return "iter" if has_step or (word != "step" and "step" in series.position) else "step"
     at_new_epoch = rises[np.diff(epochs) > 0]

@@ -56,7 +56,10 @@ def read_template(shape: str, writer: Writer) -> Template:
     is_echo = any(map(_ECHO.search, [*opening, *(field.name for field in fields[:1])]))
     if not measures:
         is_heading = not is_echo and len(opening) + len(other_words) <= _MOST_HEADING_WORDS
-        return template._replace(is_heading=is_heading, why_unread="it names no loss and no score")
+        reason = "it names no loss and no score"
+        if is_heading and counters:
+            reason += ", so it can only say where the lines near it are"
+        return template._replace(is_heading=is_heading, why_unread=reason)
     if is_echo or (len(measures) == 1 and not counters and _COMPARISON.search(shape)):
         return template._replace(why_unread="it reports on the values of other lines")
     if len(opening) + len(other_words) > _MOST_OTHER_WORDS:
