@@ -82,7 +82,9 @@ def _counted_epochs(all_series: Sequence[Series]) -> Series | None:
 
 
 def _with_epoch_of(source: Series, series: Series) -> Series:
-    epochs, totals = (Timeline([(source.order, source.get(key))]) for key in ("epoch", "epoch_total"))
+    with_total = source.take(~np.isnan(source.get("epoch_total")))
+    epochs = Timeline([(source.order, source.get("epoch"))])
+    totals = Timeline([(with_total.order, with_total.get("epoch_total"))])
     if "epoch" in series.position:
         if "epoch_total" in series.position or "epoch_total" not in source.position:
             return series
@@ -94,7 +96,7 @@ def _with_epoch_of(source: Series, series: Series) -> Series:
     is_open = series.order > source.order[-1]  # Their epoch's own line is yet to come.
     return series.with_position(
         epoch=np.where(is_open, epochs.values[-1] + 1, epochs.at_or_after(series.order)),
-        epoch_total=np.where(is_open, totals.values[-1], totals.at_or_after(series.order)),
+        epoch_total=np.where(is_open, totals.at_or_before(series.order), totals.at_or_after(series.order)),
     )
 
 

@@ -37,7 +37,8 @@ def guess(shapes: Sequence[Shape], *, final: bool) -> Guess:
     writer, unread = detect_writer(shapes), Unread()
     found = find_series(shapes, writer, unread)
     series, headings = (list(map(with_leading_number, _longest(each, unread))) for each in found)
-    series = with_phases(Found(list(without_idle_ranks(series)), headings), unread)
+    series, unsure = with_phases(Found(list(without_idle_ranks(series)), headings), unread)
+    headings += unsure
     series += detectron2.results(shapes) if writer is DETECTRON2 else ()
     series = with_epochs(series, headings, writer.first_epoch)
     if reason := _why_no_log(series, headings, shapes, writer):

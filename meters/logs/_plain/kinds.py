@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from meters.logs._plain.arrays import Ints, Timeline, changes, mostly, run_lengths
-from meters.logs._plain.series import Series, Unread
+from meters.logs._plain.arrays import Ints, changes, mostly, run_lengths
+from meters.logs._plain.series import Series, Unread, train_order
 from meters.logs._plain.shapes import Shape
 from meters.logs._plain.writers import Writer
 
@@ -31,10 +31,10 @@ def with_granularities(
     all_series: Sequence[Series], shapes: Sequence[Shape], writer: Writer, unread: Unread
 ) -> Iterator[Series]:
     train = [each for each in all_series if each.is_train]
-    train_order = Timeline([(each.order, each.get("step")) for each in train]).order
+    train_lines = train_order(train)
     for series in all_series:
         if not series.is_train:
-            yield from _as_val(series, train_order, writer)
+            yield from _as_val(series, train_lines, writer)
         elif writer.epoch_summary and re.search(writer.epoch_summary, shapes[series.shapes[0]].text):
             yield series.with_position("iter", "iter_total")
         elif writer.epoch_summary or (writer.derives_step and "iter" in series.position):
@@ -77,9 +77,9 @@ def _is_once_in_every_epoch(series: Series) -> bool:
     )
 
 
-def _as_val(series: Series, train_order: Ints, writer: Writer) -> Iterator[Series]:
+def _as_val(series: Series, train_lines: Ints, writer: Writer) -> Iterator[Series]:
     rank = series.first_rank()
-    passes = run_lengths(changes(train_order.searchsorted(rank.order), rank.get("epoch"), rank.get("step")))
+    passes = run_lengths(changes(train_lines.searchsorted(rank.order), rank.get("epoch"), rank.get("step")))
     has_counter = bool({"iter", "in_pass"} & series.position.keys())
     if not has_counter and np.median(passes) < _FEWEST_VAL_BATCHES:
         yield series

@@ -41,6 +41,7 @@ _FILLERS = frozenset(
         "summary",
         "stats",
         "metrics",
+        "phase",
     ]
 )
 _MOST_PARTS = 16

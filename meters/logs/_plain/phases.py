@@ -11,18 +11,21 @@ from meters.logs._plain.series import Found, Series, Unread
 _PHASES = ("train", "val", "test", "dev")
 _TRAIN = _PHASES.index("train")
 _IMPLIED_TRAIN = -1  # An epoch's heading or a loss, which don't name a phase.
+_MOST_LINES_IN_A_REPORT = 12
 _NEARLY_ALL = 0.9
 _IN_PASS_COUNTERS = ("step", "batch", "unnamed", "samples", "bar")
 
 
-def with_phases(found: Found, unread: Unread) -> list[Series]:
-    result = []
+def with_phases(found: Found, unread: Unread) -> Found:
+    """The series whose phase is known. The others may still serve as headings."""
+    known, unsure = [], []
     for series in found.series:
         parts = [series] if series.phase else list(_by_lines_above(series, found))
+        known += parts
         if not parts:
             unread.add(series, "nothing says whether it is train or val")
-        result += parts
-    return list(_with_dev_as_val(result, unread))
+            unsure.append(series)
+    return Found(list(_with_dev_as_val(known, unread)), unsure)
 
 
 def _by_lines_above(series: Series, found: Found) -> Iterator[Series]:
@@ -37,7 +40,7 @@ def _by_lines_above(series: Series, found: Found) -> Iterator[Series]:
             yield from _split(series, above)
     elif is_val.mean() >= _NEARLY_ALL and has_other_train and _may_be_val(series, others):
         yield from _split(series, above)
-    elif _serves_both(series, is_val, others, found.headings):
+    elif _continues_both(series, is_val, others) or _serves_both(series, is_val, others, found.headings):
         yield from _split(series, np.maximum(np.nan_to_num(above), _TRAIN))
     else:
         yield replace(series, phase="train")
@@ -49,7 +52,7 @@ def _phases_above(series: Series, others: Sequence[Series], headings: Sequence[S
     for each in (*others, *headings):
         if each.phase and not each.shares_line and len(each) > 1:
             marks.append((each.order, np.full(len(each), float(_PHASES.index(each.phase)))))
-        elif not each.phase and (each.loss is not None or "epoch" in each.position):
+        elif not each.phase and ("epoch" in each.position or (each.loss is not None and _counts(each))):
             marks.append((each.order, np.full(len(each), float(_IMPLIED_TRAIN))))
     return Timeline(marks).at_or_before(series.order)
 
@@ -58,6 +61,13 @@ def _may_be_val(series: Series, others: Sequence[Series]) -> bool:
     """`Epoch 3 loss 0.5` after a val pass sums up the training."""
     has_val_loss = any(each.phase == "val" and each.loss is not None and not _counts(each) for each in others)
     return not has_val_loss and not {"epoch", "global"} & series.position.keys()
+
+
+def _continues_both(series: Series, is_val: Mask, others: Sequence[Series]) -> bool:
+    """Whether it is the second line of each report, in training and in validation."""
+    firsts = Timeline([(each.order, each.order.astype(float)) for each in others if _counts(each)])
+    is_just_below = series.order - firsts.at_or_before(series.order) <= _MOST_LINES_IN_A_REPORT
+    return not series.template.counters and bool(is_val.any() and is_just_below.mean() >= _NEARLY_ALL)
 
 
 def _serves_both(series: Series, is_val: Mask, others: Sequence[Series], headings: Sequence[Series]) -> bool:

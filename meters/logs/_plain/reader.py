@@ -7,7 +7,7 @@ import numpy as np
 
 from meters.logs._decode.part import Part
 from meters.logs._formats.rows import RecordBatch, RecordBuilder
-from meters.logs._plain.explain import explain_shapes
+from meters.logs._plain.explain import ReadLines, explain_known, explain_shapes
 from meters.logs._plain.guess import Guess, guess
 from meters.logs._plain.records import to_records
 from meters.logs._plain.shapes import Shape, ShapeCollector
@@ -44,6 +44,10 @@ class GuessingReader:
     @property
     def parts(self) -> list[Part]:
         return explain_shapes(self._shapes, self._guess, self._collector.forgotten)
+
+    def parts_as_read(self, known: Sequence[ReadLines]) -> list[Part]:
+        """Where a known format, and not the rule, has read the file."""
+        return explain_known(list(self._collector.shapes()), known, self._collector.forgotten)
 
     def lines_read_among(self, lines: Sequence[int]) -> list[int]:
         if not lines:

@@ -13,11 +13,13 @@ from meters.logs._plain.arrays import Ints
 SEGMENT_LIMIT = 8192  # Bytes. A longer segment is a dump of something, and is skipped.
 
 _ANSI_CODE = re.compile(rb"\x1b\[[0-9;?]{0,32}[A-Za-z]")
+# A key that was pressed, and a colour whose escape byte was lost in copying.
+_BROKEN_CODE = re.compile(rb"\^\[\[[0-9;]{0,12}[A-Za-z]|\[[0-9;]{1,12}m(?!\])")
 _RETURNS = re.compile(rb"\r\r+")
 _BACKSPACES = re.compile(rb"\x08+")
 # tqdm doesn't end its line, so whatever is printed next follows its closing bracket.
 _TEXT_AFTER_BAR = re.compile(
-    rb"(\| *[0-9]{1,15}/[0-9]{1,15} \[[0-9:]{5,9}<[^][\r\n]{0,400}\]) {0,200}(?=[^\s,])"
+    rb"( \[[0-9:]{5,9}(?:<[0-9:?]{1,9})?, {1,3}[0-9.?]{1,12} ?\w{0,12}/[^][\r\n]{0,400}\]) {0,200}(?=[^\s,])"
 )
 
 
@@ -31,9 +33,11 @@ def split_segments(first: int, lines: list[bytes]) -> Segments:
     whole = block = b"\n".join(lines)
     if b"\x1b" in block:
         block = _ANSI_CODE.sub(b"", block)
+    if b"^[[" in block or b"[0m" in block:
+        block = _BROKEN_CODE.sub(b"", block)
     if b"\x08" in block:
         block = _BACKSPACES.sub(b"\r", block)
-    if b"%|" in block:
+    if b"%|" in block or b"it/s" in block or b"s/it" in block:
         block = _TEXT_AFTER_BAR.sub(rb"\1\r", block)
     if b"\r" in block:
         block = _RETURNS.sub(b"\r", block + b"\n").replace(b"\r\n", b"\n")[:-1]

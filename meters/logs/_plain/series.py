@@ -69,6 +69,12 @@ class Series:
         return self if ranks is None or np.isnan(ranks[0]) else self.take(ranks == ranks[0])
 
 
+def train_order(all_series: Sequence[Series]) -> Ints:
+    """Where the train lines are. A val pass is a stretch without any."""
+    orders = [each.order for each in all_series if each.is_train]
+    return np.sort(np.concatenate([np.empty(0, np.int64), *orders]))
+
+
 class Unread:
     """Why each shape that gave no row gave none."""
 
@@ -86,28 +92,53 @@ class Found(NamedTuple):
 
 
 def find_series(shapes: Sequence[Shape], writer: Writer, unread: Unread) -> Found:
-    templates = {index: read_template(shape.text, writer) for index, shape in enumerate(shapes)}
+    templates = _without_stray_words([read_template(shape.text, writer) for shape in shapes], shapes)
     counts: defaultdict[Hashable, int] = defaultdict(int)
-    for index, template in templates.items():
-        counts[_family(template)] += shapes[index].count * (template.why_unread is None)
+    for shape, template in zip(shapes, templates, strict=True):
+        counts[_family(template)] += 0 if template.why_unread else shape.count
     groups: defaultdict[Hashable, list[Series]] = defaultdict(list)
-    for index, template in templates.items():
+    for index, template in enumerate(templates):
         if template.why_unread:
             unread.reasons[index] = template.why_unread
+            if template.is_heading and (template.counters or template.phase):
+                groups[_family(template)].append(_heading(index, shapes[index], template))
         elif counts[_family(template)] < 2:
             unread.reasons[index] = "it occurs only once"
-            continue
-        if template.is_heading and (template.counters or template.phase):
-            groups[None, _family(template)].append(_heading(index, shapes[index], template))
-        elif not template.why_unread:
+        else:
             for series in _series_of(index, shapes[index], template):
-                # With a counter, a line that has a value more is still the same kind of line.
-                has_counter = any(counter.word != "epoch" for counter in template.counters)
-                keys = next(filter(names.is_measure, series.values), "") if has_counter else (*series.values,)
-                phase = series.phase or "train"
-                groups[phase, series.shares_line, _family(template), template.is_bar or keys].append(series)
+                groups[_kind_of_line(series)].append(series)
     joined = [concatenate(parts) for parts in groups.values()]
     return Found([each for each in joined if each.values], [each for each in joined if not each.values])
+
+
+def _without_stray_words(templates: list[Template], shapes: Sequence[Shape]) -> list[Template]:
+    """What another process printed, or a key that was pressed, may stand before a line."""
+
+    def meaning(template: Template) -> Hashable:
+        fields = tuple((field.phase, field.name) for field in template.fields)
+        return template.is_bar, fields, tuple(counter.word for counter in template.counters)
+
+    openings = {
+        meaning(template): template.opening
+        for shape, template in zip(shapes, templates, strict=True)
+        if shape.count > 2 and template.counters and not template.why_unread
+    }
+    return [
+        template._replace(opening=openings.get(meaning(template), template.opening))
+        if shape.count == 1
+        else template
+        for shape, template in zip(shapes, templates, strict=True)
+    ]
+
+
+def _kind_of_line(series: Series) -> Hashable:
+    """With a counter, a line that has a value more is still of the same kind."""
+    template, keys = series.template, tuple(series.values)
+    if template.is_bar:
+        keys = ()
+    elif any(counter.word != "epoch" for counter in template.counters):
+        keys = (next(filter(names.is_loss, keys), None) or next(filter(names.is_score, keys)),)
+    return series.phase or "train", series.shares_line, _family(template), keys
 
 
 def concatenate(parts: Sequence[Series]) -> Series:

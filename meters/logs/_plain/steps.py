@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from meters.logs._plain.arrays import Floats, Ints, Timeline, changes, mostly, usual_stride
-from meters.logs._plain.series import Series
+from meters.logs._plain.series import Series, train_order
 from meters.logs._plain.writers import Writer
 
 _WORDS = ("global", "step", "batch", "unnamed", "samples")
@@ -16,10 +16,9 @@ def with_counters(all_series: Sequence[Series], headings: Sequence[Series], writ
     """Each series with `step` and `iter` in place of its printed counters."""
     train = [_with_train_counters(each, writer) for each in all_series if each.is_train]
     train = _with_heading_steps(train, headings)
-    train_order = Timeline([(each.order, each.get("step")) for each in train]).order
-    others = [
-        _with_val_counters(each, train, train_order, writer) for each in all_series if not each.is_train
-    ]
+    train = [_with_counters_above(each, train) for each in train]
+    order = train_order(train)
+    others = [_with_val_counters(each, train, order, writer) for each in all_series if not each.is_train]
     return [*train, *others]
 
 
@@ -84,12 +83,25 @@ def _with_heading_steps(train: list[Series], headings: Sequence[Series]) -> list
     return result
 
 
-def _with_val_counters(series: Series, train: Sequence[Series], train_order: Ints, writer: Writer) -> Series:
+def _with_counters_above(series: Series, train: Sequence[Series]) -> Series:
+    """The second line of a report has the position of the first."""
+    counted = [each for each in train if {"step", "iter"} & each.position.keys()]
+    if not counted or {"step", "iter"} & series.position.keys() or series.template.counters:
+        return series
+    first = max(counted, key=len)
+    above = first.order.searchsorted(series.order) - 1
+    if abs(len(series) - len(first)) > 1 + len(first) / 10 or above[0] < 0 or not changes(above).all():
+        return series
+    keys = [key for key in first.position if key.startswith(("step", "iter"))]
+    return series.with_position(**{key: first.position[key][above] for key in keys})
+
+
+def _with_val_counters(series: Series, train: Sequence[Series], train_lines: Ints, writer: Writer) -> Series:
     rank, found = series.first_rank(), dict[str, Floats]()
     counts_steps = not train or any("step" in each.position for each in train) or not _has_iterations(train)
     for word in (word for word in _WORDS if word in series.position):
         counts, totals = series.get(word), series.get(f"{word}_total")
-        if not series.shares_line and _counts_within_pass(rank, word, train, train_order):
+        if not series.shares_line and _counts_within_pass(rank, word, train, train_lines):
             shift = (counts == 0).any()
             totals = totals + (shift and (counts == totals).any())
             found |= (
@@ -104,11 +116,11 @@ def _has_iterations(train: Sequence[Series]) -> bool:
     return any("iter" in each.position for each in train)
 
 
-def _counts_within_pass(series: Series, word: str, train: Sequence[Series], train_order: Ints) -> bool:
+def _counts_within_pass(series: Series, word: str, train: Sequence[Series], train_lines: Ints) -> bool:
     counts, totals = series.get(word), series.get(f"{word}_total")
     if word == "global":
         return False
-    is_same_pass = ~changes(train_order.searchsorted(series.order), series.get("epoch"))[1:]
+    is_same_pass = ~changes(train_lines.searchsorted(series.order), series.get("epoch"))[1:]
     rises = np.diff(counts)
     if 3 * np.count_nonzero(is_same_pass & (rises > 0)) >= len(rises) > 0:
         starts_again = (rises < 0).any()

@@ -8,7 +8,7 @@ import numpy as np
 
 from meters.logs._plain import names
 from meters.logs._plain.arrays import Floats, Ints, Mask, absent, changes, index_in_run, mostly
-from meters.logs._plain.series import Series, Unread
+from meters.logs._plain.series import Series, Unread, train_order
 
 _SAME_WITHIN = 0.006  # A value that is printed again may be rounded to two decimals.
 
@@ -19,9 +19,7 @@ def join_series(all_series: Sequence[Series], unread: Unread) -> tuple[list[Seri
     for series in all_series:
         by_kind[series.phase, series.granularity].append(series)
     # A val pass that is repeated at one position has train lines before it.
-    iterations = np.sort(
-        np.concatenate([np.empty(0, np.int64), *(each.order for each in by_kind["train", "iter"])])
-    )
+    iterations = train_order(by_kind["train", "iter"])
     tables, used = [], []
     for (phase, _), parts in by_kind.items():
         breaks = iterations[:0] if phase == "train" else iterations

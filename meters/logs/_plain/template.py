@@ -16,6 +16,8 @@ _RESPELLINGS = (
     (re.compile(r"(?<=\w) ?@ ?0"), "@0"),
     (re.compile("\N{FULLWIDTH COLON} ?"), ":"),
 )
+# A warning goes on where a line wasn't ended.
+_RUN_ON = re.compile(r"(?<![\w./-])[\w./-]{1,300}\.py:0: \w{0,40}Warning|Traceback \(most|\bWARNING\b")
 _LEADING_NUMBER = re.compile(r"0: ?(?!0:)")
 _RANK = re.compile(r"(?i)(?:global_|local_)?rank")
 # Before the first value, these say that the line reports on another line's values.
@@ -25,6 +27,7 @@ _ECHO = re.compile(
 )
 _COMPARISON = re.compile(r"(?i)improve|(?:de|in)creased|0 ?-+> ?0|better than")
 _NAME_LAST = re.compile(r"(?i)^\W*0 (?:avg )?(?:loss|acc\w*)\b|0%? (?:avg )?(?:loss|acc\w*)\W*$")
+_VAL_INITIAL = re.compile(r"v(?:[_-]|(?=loss|acc))(.+)")
 _NEED_UNITS = ("eta", "gpu_mem", "gpu_reserved")  # Our records hold these with a unit.
 _MOST_OTHER_WORDS = 12
 _MOST_HEADING_WORDS = 8
@@ -45,10 +48,12 @@ class Template(NamedTuple):
 def read_template(shape: str, writer: Writer) -> Template:
     for pattern, replacement in (*writer.aliases, *_RESPELLINGS):
         shape = pattern.sub(replacement, shape)
+    if warning := _RUN_ON.search(shape, 1):
+        shape = shape[: warning.start()]
     counters, text = take_counters(shape)
     leading = _LEADING_NUMBER.match(text)
     fields, opening, other_words = read_fields(shape, text, keeps_case=writer.keeps_case)
-    fields = _with_final_names(fields, writer)
+    fields = _with_final_names(_with_initials_as_phases(fields), writer)
     phase = names.phase_in(opening) or (fields[0].phase if fields else None)
     template = Template(tuple(counters), tuple(fields), phase, tuple(opening), bool(leading), BAR in shape)
 
@@ -62,13 +67,29 @@ def read_template(shape: str, writer: Writer) -> Template:
         return template._replace(is_heading=is_heading, why_unread=reason)
     if is_echo or (len(measures) == 1 and not counters and _COMPARISON.search(shape)):
         return template._replace(why_unread="it reports on the values of other lines")
-    if len(opening) + len(other_words) > _MOST_OTHER_WORDS:
+    is_remark = counters and len(opening) <= 1  # The words follow a line that starts as a log's does.
+    if len(opening) + len(other_words) > _MOST_OTHER_WORDS and not is_remark:
         return template._replace(why_unread="it is mostly prose")
     if "@[ IoU=" in shape:
         return template._replace(why_unread="it is a row of pycocotools' table, which doesn't name its task")
     if _NAME_LAST.search(text):
         return template._replace(why_unread="its names seem to follow their numbers")
     return template
+
+
+def _with_initials_as_phases(fields: list[Field]) -> list[Field]:
+    """`v_loss` may be a value loss. It is val's beside `t_loss`, or where several names are so paired."""
+    own = {field.name for field in fields}
+    stems = {name: match[1] for name in own if (match := _VAL_INITIAL.fullmatch(name))}
+    trains = {f"t{mark}{stem}": stem for stem in stems.values() for mark in ("", "_", "-")}
+    if own.isdisjoint(trains) and len(own.intersection(stems.values())) < 2:
+        return fields
+    return [
+        field._replace(phase="val", name=stems[field.name])
+        if field.name in stems
+        else field._replace(phase=field.phase or "train", name=trains.get(field.name, field.name))
+        for field in fields
+    ]
 
 
 def _with_final_names(fields: list[Field], writer: Writer) -> list[Field]:

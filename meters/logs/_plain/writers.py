@@ -118,6 +118,14 @@ WRITERS = (
     ),
     DETECTRON2,
     Writer(
+        "Stable-Baselines3",
+        r"^total_timesteps \|0 \|",
+        # Only the losses come below the step in its table.
+        _aliases(
+            (r"^total_timesteps \|", "global step "), (r"^(\w*loss) \|", r"train \1:"), (r"^\w+ \|", "|")
+        ),
+    ),
+    Writer(
         "fairseq",
         r"""epoch"?[: ]{1,2}"?0.{0,2000}[ "_]num_updates"?[ =:]{1,2}"?0""",
         _aliases(

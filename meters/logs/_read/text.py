@@ -49,10 +49,10 @@ class TextSource(Source):
 
     @property
     def parts(self) -> Sequence[Part]:
-        if reader := self._by_pattern or self._plain.chosen:
-            return reader.parts
-        unread = self._plain.reader.parts if self._plain.reader and not self.converter.has_records else []
-        return [*super().parts, *unread]
+        if self._by_pattern:
+            return self._by_pattern.parts
+        shapes = self._plain.parts(self.converter)
+        return shapes if self._plain.chosen else [*super().parts, *shapes]
 
     @property
     def needs_reread(self) -> bool:
