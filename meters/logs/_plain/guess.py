@@ -17,7 +17,7 @@ from meters.logs._plain.shapes import Shape
 from meters.logs._plain.steps import with_counters, with_nearest_steps
 from meters.logs._plain.tables import join_series
 from meters.logs._plain.times import with_elapsed, with_eta
-from meters.logs._plain.writers import DETECTRON2, GENERAL, Writer, detect_writer
+from meters.logs._plain.writers import DETECTRON2, Writer, detect_writer
 
 _MOST_SERIES = 256  # Some stages compare each series with every other.
 _CODE = re.compile(r"(?:def \w+\(.*|class \w+.*:|import [\w.]+(?: as \w+)?|from [\w.]+ import .*)$")
@@ -73,7 +73,7 @@ def _why_no_log(
     has_step_heading = any({"step", "global"} & each.position.keys() for each in headings)
     losses = [each for each in series if _has_real_loss(each) and (has_step_heading or _advances(each))]
     if not losses:
-        return None if writer is not GENERAL else "no line that repeats has both a loss and a position"
+        return None if writer.marker else "no line that repeats has both a loss and a position"
     if sum(shape.count for shape in shapes if _CODE.match(shape.example)) >= _FEWEST_CODE_LINES:
         is_commented = all(_COMMENT.match(shapes[each.shapes[0]].example) for each in losses)
         if is_commented or sum(map(len, losses)) < _FEWEST_ROWS_AMONG_CODE:

@@ -24,7 +24,7 @@ def without_repeats(series: Series) -> Series:
     is_new = changes(*position, *series.values.values())
     is_new[1:] |= np.diff(series.order) > _NEARBY
     # Two batches in a row may have the same rounded loss now and then, but not always.
-    return series.take(is_new) if 2 * np.count_nonzero(is_new) <= len(series) + 1 else series
+    return series.take(is_new) if is_new.mean() <= 0.6 else series
 
 
 def with_granularities(

@@ -9,40 +9,11 @@ from meters.logs._keys import PHASES
 # `dev` is val, unless the file has a val set too.
 PHASE_OF_WORD = PHASES | {"dev": "dev", "testing": "test", "tst": "test", "trn": "train", "tr": "train"}
 PHASE_OF_WORD |= dict.fromkeys(("validate", "validating", "evaluate", "evaluating", "evaluation"), "val")
+PHASE_OF_WORD |= {"vali": "val", "valset": "val", "trainset": "train", "testset": "test"}
 
-_FILLERS = frozenset(
-    [
-        "the",
-        "a",
-        "an",
-        "of",
-        "on",
-        "is",
-        "was",
-        "are",
-        "for",
-        "at",
-        "in",
-        "with",
-        "and",
-        "after",
-        "this",
-        "over",
-        "set",
-        "dataset",
-        "end",
-        "done",
-        "finished",
-        "completed",
-        "complete",
-        "ended",
-        "results",
-        "result",
-        "summary",
-        "stats",
-        "metrics",
-        "phase",
-    ]
+_FILLER = re.compile(
+    r"(?i)the|an|o[fn]|is|was|are|for|at|in|with|and|after|this|over|set|dataset|phase|end|ended|done|finished"
+    r"|completed?|results?|summary|stats|metrics"
 )
 _MOST_PARTS = 16
 _PARTS = re.compile(r"([_/.-])")
@@ -79,7 +50,7 @@ def name_of(words: Sequence[str], *, keeps_case: bool = False) -> Name:
     for word in words:
         word_phase, rest = _split_phase(word)
         phase = phase or word_phase
-        is_filler = rest.lower() in _FILLERS and len(rest) > 1 and len(words) > 1
+        is_filler = _FILLER.fullmatch(rest) and len(words) > 1
         if rest and not is_filler and not (phase and rest == "data" and word is words[-1] and kept):
             kept.append(rest if keeps_case else "".join(map(_lower_initial, _PARTS.split(rest))))
     text = "_".join(kept)

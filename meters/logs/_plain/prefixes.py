@@ -17,7 +17,8 @@ _MESSAGE_WORD = re.compile(r"(?i)(?:loss|epoch|step|iter|acc)[a-z]{0,6} ?[ :=\[(
 _DAY = r"(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? "
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _DATE = rf"(?:{_DAY})?(?:0[-/.]0(?:[-/.]0)?|{_MONTH}[ -]+0(?:[ ,-]+0)?|0[ -]{_MONTH}[ -]0|[IWE]0|0)"
-_TIME = rf"(?:{_DATE}[ T_,-]{{1,3}})?0:0:0(?:[,:]0)?(?: ?[AP]M)?(?:Z\b| [A-Z]{{2,3}}T\b| UTC|[-+]0(?::0)?)?"
+_ZONE = r"Z\b| (?:UTC|GMT|CES?T|[ECMP][SD]T|[BIJK]ST)\b"
+_TIME = rf"(?:{_DATE}[ T_,-]{{1,3}})?0:0:0(?:[,:]0)?(?: ?[AP]M)?(?:{_ZONE}|[-+]0(?::0)?)?"
 _SOURCE = r"[\w./<>-]{1,80}\.(?:py|cc|cpp)(?:[:, ]{1,2}(?:line[: ]{1,2})?0|\[line: ?0\]|\(0\))?"
 _PIECE = re.compile(
     r"[\s|:,>*=#~\]-]+"
@@ -27,6 +28,7 @@ _PIECE = re.compile(
     rf"|[\[(]?{_SOURCE}[\])]?"
     r"|[\w.]{1,80}:[\w<>]{1,60}:0(?= +-)"  # Loguru's module, function and line.
 )
+_LOGGER_NAME = re.compile(r":[\w.]{1,80}:(?! ?0)")  # As in `INFO:root:`.
 _SPLIT_LOGGER = re.compile(r"(?i)\[(val|valid|validation|eval|dev|test)\]")
 _LONGEST_PREFIX = 240
 
@@ -52,6 +54,7 @@ def split_prefix(skeleton: str) -> Prefix:
     level = _LEVEL.search(skeleton, end, _LONGEST_PREFIX)
     if level and not _MESSAGE_WORD.search(skeleton, end, level.start()):
         end = level.end()
+        end = logger.end() if (logger := _LOGGER_NAME.match(skeleton, end)) else end
     while end < _LONGEST_PREFIX and (piece := _PIECE.match(skeleton, end) or _RANK.match(skeleton, end)):
         end = piece.end()
     prefix, message = skeleton[:end], skeleton[end:]

@@ -14,7 +14,8 @@ _PRINTED = (*_WORDS, *(f"{word}_total" for word in _WORDS))
 
 def with_counters(all_series: Sequence[Series], headings: Sequence[Series], writer: Writer) -> list[Series]:
     """Each series with `step` and `iter` in place of its printed counters."""
-    train = [_with_train_counters(each, writer) for each in all_series if each.is_train]
+    printed = [each for each in all_series if each.is_train]
+    train = [_with_train_counters(each, writer, has_summary=_has_summary(each, printed)) for each in printed]
     train = _with_heading_steps(train, headings)
     train = [_with_counters_above(each, train) for each in train]
     order = train_order(train)
@@ -22,10 +23,18 @@ def with_counters(all_series: Sequence[Series], headings: Sequence[Series], writ
     return [*train, *others]
 
 
-def _with_train_counters(series: Series, writer: Writer) -> Series:
+def _has_summary(series: Series, train: Sequence[Series]) -> bool:
+    """Whether another line with a loss follows each of its lines."""
+    return any(
+        each.loss is not None and each.order[0] > series.order[0] and len(series) - len(each) in (0, 1)
+        for each in train
+    )
+
+
+def _with_train_counters(series: Series, writer: Writer, *, has_summary: bool = False) -> Series:
     rank, found = series.first_rank(), dict[str, Floats]()
     for word in (word for word in _WORDS if word in series.position):
-        key = _meaning(rank, word, has_step="step" in found)
+        key = _meaning(rank, word, has_step="step" in found, has_summary=has_summary)
         if key and key not in found:
             found[key], found[f"{key}_total"] = series.get(word), series.get(f"{word}_total")
     if "iter" in found and (found["iter"] == 0).any() and series.granularity != "iter":
@@ -38,7 +47,7 @@ def _with_train_counters(series: Series, writer: Writer) -> Series:
     return series.with_position(*_PRINTED, **found)
 
 
-def _meaning(series: Series, word: str, *, has_step: bool) -> str | None:
+def _meaning(series: Series, word: str, *, has_step: bool, has_summary: bool = False) -> str | None:
     counts, epochs = series.get(word), series.get("epoch")
     rises = np.diff(counts)
     if word == "global":
@@ -47,7 +56,8 @@ def _meaning(series: Series, word: str, *, has_step: bool) -> str | None:
         return None
     if len(counts) > 1 and not rises.any():
         # A short epoch may have one log point. Else it is a batch size, or the last iteration in a summary.
-        return "iter" if counts[0] < series.get(f"{word}_total")[0] and "epoch" in series.position else None
+        is_log_point = has_summary or counts[0] < series.get(f"{word}_total")[0]
+        return "iter" if is_log_point and "epoch" in series.position else None
     if "epoch" not in series.position:
         return "iter" if has_step or (word != "step" and "step" in series.position) else "step"
     at_new_epoch = rises[np.diff(epochs) > 0]

@@ -34,9 +34,13 @@ def _aliases(*pairs: tuple[str, str | Callable[[re.Match[str]], str]]) -> list[A
 
 
 _DETECTRON_NAMES = {"time": "dt", "data_time": "dt_data", "memory": "gpu_mem", "max_mem": "gpu_mem"}
+_LOSS_VALUE = re.compile(r"(?i)loss\w{0,24}\W{1,4}0")
 _MEBIBYTES = (r"\bmemory:0", "memory:0MiB")
 
 GENERAL = Writer("plain text")
+# In a file that names no loss, these are it. Elsewhere a `cost` is more often a time.
+_OTHER_LOSS = r"(?i)(?<![a-z])(?<!time.)(?<!batch.)(?:xent|cross.?entropy|nll|cost)"
+_WITHOUT_LOSS = Writer(GENERAL.name, aliases=_aliases((rf"{_OTHER_LOSS}(?=[ :=]{{1,3}}0(?! ?m?s|:| min))", "loss")))
 DETECTRON2 = Writer(
     "Detectron2",
     r"^eta:.{0,24} iter:0 total_loss:",
@@ -147,4 +151,4 @@ def detect_writer(shapes: Sequence[Shape]) -> Writer:
         marker = re.compile(writer.marker)
         if any(marker.search(shape.text) for shape in shapes):
             return writer
-    return GENERAL
+    return GENERAL if any(_LOSS_VALUE.search(shape.text) for shape in shapes) else _WITHOUT_LOSS
