@@ -83,6 +83,8 @@ def _stands_alone(text: str, fraction: re.Match[str]) -> bool:
     """Whether it is a counter, unlike `correct: 9800/10000` or `98% (9800/10000)`."""
     before = _LAST_WORD.search(text[max(fraction.start() - 24, 0) : fraction.start()])
     word, number, bracket = before.groups() if before else ("", "", "")
+    if fraction.start() == 1 and bracket == "(" and _TAKEN in text:
+        return False  # A rank, as in `(0/4) Epoch 3`.
     if number:
         return bracket == "["
     return not word or word.lower() in PHASE_OF_WORD or word.lower() == "progress" or bracket == "["

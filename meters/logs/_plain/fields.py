@@ -86,13 +86,7 @@ class _FieldReader:
             words += re.findall(r"[\w/]+", note)
         phase, name = names.name_of(words, keeps_case=self._keeps_case)
         quantity = read_quantity(self._text, start, name)
-        if phase:
-            self._phase, self._is_phase_a_prefix = phase, names.phase_in(words) is None
-        elif not (self._is_phase_a_prefix and self._phase != "train" and names.is_main_loss(name)):
-            phase = self._phase
-        name = name or self._subject
-        if names.is_measure(name) and "0" not in name:
-            self._subject = name
+        phase, name = self._in_context(phase, name, is_prefix=names.phase_in(words) is None)
         mean = _RUNNING_MEAN.match(self._text, quantity.end)
         name_slots = tuple(
             self._slot(at) for token in tokens for at in range(*token.span("word")) if self._text[at] == "0"
@@ -107,6 +101,19 @@ class _FieldReader:
             )
         after = mean or _WRAPPER_END.match(self._text, quantity.end)
         return after.end() if after else quantity.end
+
+    def _in_context(self, phase: str | None, name: str, *, is_prefix: bool) -> names.Name:
+        """Fills in what the words before have said."""
+        if not name:
+            # In `Loss: 0.5, Train: 0.9, Val: 0.8` the last two are some score.
+            self._phase = None if phase else self._phase
+            return names.Name(phase, self._subject if phase else "")
+        if phase:
+            self._phase, self._is_phase_a_prefix = phase, is_prefix
+        elif not (self._is_phase_a_prefix and self._phase != "train" and names.is_main_loss(name)):
+            phase = self._phase
+        self._subject = name if phase == "train" and names.is_measure(name) and "0" not in name else ""
+        return names.Name(phase, name)
 
     def _slot(self, at: int) -> int:
         return self._shape.count("0", 0, at)

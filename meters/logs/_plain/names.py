@@ -50,7 +50,7 @@ def name_of(words: Sequence[str], *, keeps_case: bool = False) -> Name:
     for word in words:
         word_phase, rest = _split_phase(word)
         phase = phase or word_phase
-        is_filler = _FILLER.fullmatch(rest) and len(words) > 1
+        is_filler = _FILLER.fullmatch(rest)
         if rest and not is_filler and not (phase and rest == "data" and word is words[-1] and kept):
             kept.append(rest if keeps_case else "".join(map(_lower_initial, _PARTS.split(rest))))
     text = "_".join(kept)

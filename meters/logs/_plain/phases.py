@@ -52,8 +52,11 @@ def _phases_above(series: Series, others: Sequence[Series], headings: Sequence[S
     for each in (*others, *headings):
         if each.phase and not each.shares_line and len(each) > 1:
             marks.append((each.order, np.full(len(each), float(_PHASES.index(each.phase)))))
-        elif not each.phase and ("epoch" in each.position or (each.loss is not None and _counts(each))):
+        elif not each.phase and each.loss is not None and each.template.counters:
             marks.append((each.order, np.full(len(each), float(_IMPLIED_TRAIN))))
+        elif not each.phase and "epoch" in each.position:
+            starts = each.order[changes(each.get("epoch"))]
+            marks.append((starts, np.full(len(starts), float(_IMPLIED_TRAIN))))
     return Timeline(marks).at_or_before(series.order)
 
 
@@ -84,7 +87,12 @@ def _serves_both(series: Series, is_val: Mask, others: Sequence[Series], heading
         return False
     epochs = series.get("epoch")
     is_within_epoch = bool(counters) and bool((epochs[passes] == epochs[passes - 1]).all())
-    return is_within_epoch or sum(len(each) for each in headings if each.is_train) >= len(passes) > 1
+    alternates = not series.template.counters and bool(changes(is_val.astype(float)).all())
+    return (
+        is_within_epoch
+        or alternates
+        or sum(len(each) for each in headings if each.is_train) >= len(passes) > 1
+    )
 
 
 def _counts(series: Series) -> bool:

@@ -73,5 +73,5 @@ def _read_duration(text: str, start: int) -> Quantity:
             break
         terms.append((at, _SECONDS[unit[2]]))
         end = unit.end()
-        at = end + text.startswith((" ", ":"), end)
+        at = end + (len(" and ") if text.startswith(" and 0", end) else text.startswith((" ", ":"), end))
     return Quantity(end, tuple(terms), True)

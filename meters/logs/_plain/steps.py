@@ -137,7 +137,13 @@ def _counts_within_pass(series: Series, word: str, train: Sequence[Series], trai
         return bool(starts_again or (train and (word != "step" or is_same_pass.all())))
     # A short pass may log only its first batch.
     is_trains = any(totals[0] in (each.get("iter_total")[0], each.get("step_total")[0]) for each in train)
-    return bool((counts < totals).all() and not rises.any() and not is_trains)
+    is_counted = any(
+        counter.word == word
+        for each in train
+        if "iter" in each.position
+        for counter in each.template.counters
+    )
+    return bool((counts <= 1).all() and (counts < totals).all() and is_counted and not is_trains)
 
 
 def with_nearest_steps(all_series: Sequence[Series]) -> list[Series]:

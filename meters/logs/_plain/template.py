@@ -4,18 +4,14 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from meters.logs._keys import POSITION_KEYS
 from meters.logs._plain import names
 from meters.logs._plain.counters import Counter, take_counters
 from meters.logs._plain.fields import Field, read_fields
 from meters.logs._plain.numerals import BAR
+from meters.logs._plain.spellings import RESPELLINGS
 from meters.logs._plain.writers import Writer
 
-_RESPELLINGS = (
-    (re.compile(r"(?i)\b(epoch|iter)\((\w+)\)"), r"\2 \1"),
-    (re.compile(r"(?i)\b(top) 0(?= ?[:=]| [^\W\d]{3})"), r"\g<1>0"),
-    (re.compile(r"(?<=\w) ?@ ?0"), "@0"),
-    (re.compile("\N{FULLWIDTH COLON} ?"), ":"),
-)
 # A warning goes on where a line wasn't ended.
 _RUN_ON = re.compile(r"(?<![\w./-])[\w./-]{1,300}\.py:0: \w{0,40}Warning|Traceback \(most|\bWARNING\b")
 _LEADING_NUMBER = re.compile(r"0: ?(?!0:)")
@@ -46,14 +42,14 @@ class Template(NamedTuple):
 
 @lru_cache(maxsize=2**12)
 def read_template(shape: str, writer: Writer) -> Template:
-    for pattern, replacement in (*writer.aliases, *_RESPELLINGS):
+    for pattern, replacement in (*writer.aliases, *RESPELLINGS):
         shape = pattern.sub(replacement, shape)
     if warning := _RUN_ON.search(shape, 1):
         shape = shape[: warning.start()]
     counters, text = take_counters(shape)
     leading = _LEADING_NUMBER.match(text)
     fields, opening, other_words = read_fields(shape, text, keeps_case=writer.keeps_case)
-    fields = _with_final_names(_with_initials_as_phases(fields), writer)
+    fields = _with_final_names(_with_initials_as_phases(fields), writer, is_bar=BAR in shape)
     phase = names.phase_in(opening) or (fields[0].phase if fields else None)
     template = Template(tuple(counters), tuple(fields), phase, tuple(opening), bool(leading), BAR in shape)
 
@@ -92,7 +88,7 @@ def _with_initials_as_phases(fields: list[Field]) -> list[Field]:
     ]
 
 
-def _with_final_names(fields: list[Field], writer: Writer) -> list[Field]:
+def _with_final_names(fields: list[Field], writer: Writer, *, is_bar: bool) -> list[Field]:
     has_train = any(field.phase in (None, "train") and names.is_measure(field.name) for field in fields)
     renames = dict(writer.renames)
     if any(field.name in ("time", "batch_time") and field.mean_slot is not None for field in fields):
@@ -100,7 +96,9 @@ def _with_final_names(fields: list[Field], writer: Writer) -> list[Field]:
     result = []
     for field in fields:
         name = "rank" if _RANK.fullmatch(field.name) else renames.get(field.name, field.name)
-        if name in _NEED_UNITS and not field.has_unit:
+        if name in POSITION_KEYS:
+            name += "_time" if field.has_unit else "_as_printed"
+        elif name in _NEED_UNITS and not field.has_unit:
             name += "_as_printed"
         # After `val_loss`, the learning rate and the epoch's time are still train's.
         is_trains = has_train and names.is_upkeep(name) and not _is_named_twice(field, fields)
@@ -108,6 +106,8 @@ def _with_final_names(fields: list[Field], writer: Writer) -> list[Field]:
     for phase in {field.phase for field in result}:
         own = [index for index, field in enumerate(result) if field.phase == phase]
         losses = [index for index in own if names.is_main_loss(result[index].name)]
+        # A bar's last state stands for the epoch, and Lightning's has `loss_step` and `loss_epoch`.
+        losses.sort(key=lambda index: is_bar and "step" in result[index].name)
         if losses and all(result[index].name != "loss" for index in losses):
             result[losses[0]] = result[losses[0]]._replace(name="loss")
     return result

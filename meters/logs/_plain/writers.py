@@ -40,7 +40,9 @@ _MEBIBYTES = (r"\bmemory:0", "memory:0MiB")
 GENERAL = Writer("plain text")
 # In a file that names no loss, these are it. Elsewhere a `cost` is more often a time.
 _OTHER_LOSS = r"(?i)(?<![a-z])(?<!time.)(?<!batch.)(?:xent|cross.?entropy|nll|cost)"
-_WITHOUT_LOSS = Writer(GENERAL.name, aliases=_aliases((rf"{_OTHER_LOSS}(?=[ :=]{{1,3}}0(?! ?m?s|:| min))", "loss")))
+_WITHOUT_LOSS = Writer(
+    GENERAL.name, aliases=_aliases((rf"{_OTHER_LOSS}(?=[ :=]{{1,3}}0(?! ?m?s|:| min))", "loss"))
+)
 DETECTRON2 = Writer(
     "Detectron2",
     r"^eta:.{0,24} iter:0 total_loss:",

@@ -1,0 +1,36 @@
+"""Other ways to write what the general rule reads. Each keeps a shape's numbers, and their order."""
+
+import re
+
+_CHINESE = {
+    "训练次数": "step",
+    "轮次": "epoch",
+    "批次": "batch",
+    "训练": "train",
+    "验证": "val",
+    "测试": "test",
+    "平均": "avg",
+    "损失": "loss",
+    "准确率": "accuracy",
+    "正确率": "accuracy",
+    "学习率": "lr",
+    "整体": "",
+}
+
+RESPELLINGS = (
+    (re.compile(r"(?i)\b(epoch|iter)\((\w+)\)"), r"\2 \1"),
+    (re.compile(r"(?i)\b(top) 0(?= ?[:=]| [^\W\d]{3})"), r"\g<1>0"),
+    (re.compile(r"(?<=\w) ?@ ?0"), "@0"),
+    # From PyTorch's tutorials.
+    (
+        re.compile(r"(?i)\baccuracy of (?:the )?\w+ on (?:the )?0 (\w+) (?:images|samples)"),
+        r"| 0 | \1 accuracy",
+    ),
+    (re.compile("\N{FULLWIDTH COLON} ?"), ":"),
+    (re.compile(r"第 ?(0(?:/0)?) ?(?:轮|个?[Ee]poch)"), r" epoch \1 |"),
+    (
+        re.compile(f" ?({'|'.join(_CHINESE)})[集值]?(?:上的?|的)?为? ?"),
+        lambda match: f" {_CHINESE[match[1]]} ",
+    ),
+    (re.compile(r"(?<=[a-z]) {2,3}(?=loss |accuracy |avg )"), " "),
+)
