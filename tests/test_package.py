@@ -43,7 +43,7 @@ LAYERS = {
         ["_formats", "_table"],
         ["_plain"],
         ["_analysis", "_validate"],
-        ["_read", "_render", "_old_pickles"],
+        ["_read", "_render", "_explain", "_old_pickles"],
         ["_log", "_follow"],
         ["_runs", "_compare", "_watch"],
         ["__init__"],

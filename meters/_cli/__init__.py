@@ -48,6 +48,7 @@ def _parser() -> argparse.ArgumentParser:
         return each
 
     command("summary", "show the status, progress, the best epoch, speed and restarts", json=True)
+    command("explain", "show how a log was read, and suggest a --pattern for what was not", json=True)
     check = command("check", "tell whether each run is healthy, and exit 1 if one is not", json=True)
     check.add_argument(
         "--fail-on",

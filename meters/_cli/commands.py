@@ -38,7 +38,7 @@ def run(options: Namespace) -> int:
         warnings.simplefilter("always", MetersWarning)
         warnings.showwarning = lambda message, *_, **__: _print_error(f"warning: {message}")
         try:
-            if options.command in ("summary", "validate", "plot", "export"):
+            if options.command in ("summary", "explain", "validate", "plot", "export"):
                 options.logs = find.expand_globs(options.logs)
             status = _COMMANDS[options.command](options)
             sys.stdout.flush()
@@ -58,6 +58,15 @@ def summary(options: Namespace) -> int:
     result = _read(options.logs, options).summary()
     print(json.dumps(result) if options.json else result)
     return OK
+
+
+def explain(options: Namespace) -> int:
+    """A file without records is explained too, since that is when it is asked for."""
+    with reading(options.logs) as on_read, warnings.catch_warnings():
+        warnings.simplefilter("ignore", MetersWarning)  # The explanation says the same, and more.
+        log = Log(options.logs if options.logs[1:] else options.logs[0], on_read, pattern=options.pattern)
+    print(json.dumps(log.explain()) if options.json else log.explain())
+    return OK if log.counts else INVALID
 
 
 def check(options: Namespace) -> int:
@@ -187,7 +196,7 @@ def schema(options: Namespace) -> int:
 
 _COMMANDS = {
     command.__name__: command
-    for command in (summary, check, watch, runs, report, validate, plot, export, compare, schema)
+    for command in (summary, explain, check, watch, runs, report, validate, plot, export, compare, schema)
 }
 
 

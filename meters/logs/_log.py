@@ -13,6 +13,7 @@ from meters._errors import warn
 from meters._health.monitor import Health
 from meters.logs._analysis.contents import Contents
 from meters.logs._analysis.summary import Summary, summarise
+from meters.logs._explain import Explanation, explain
 from meters.logs._files import find
 from meters.logs._files.byte_reader import OnRead
 from meters.logs._files.lines import EmptyLog, Problem
@@ -101,6 +102,14 @@ class Log:
     def summary(self) -> Summary:
         """The status and findings, progress, the best epoch, last values, speed, NaNs and restarts."""
         return summarise(self._contents, len(self.problems))
+
+    def explain(self) -> Explanation:
+        """How each file was read: its `format`, its `problems`, and its `parts`.
+
+        A part is a column or a shape of line, with its `name`, `count` and `example`. `became` has its keys
+        by record type. One that wasn't read has a `reason`, and if it is a line, a `pattern` that reads it.
+        """
+        return explain(self._contents, self.problems)
 
     def check(self, stale: float | timedelta | None = None) -> Health:
         """The run's `status`, and `findings` such as a divergence or a slowdown.

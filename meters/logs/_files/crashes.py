@@ -7,6 +7,7 @@ from meters.logs._files.crash_signs import CLOSED_BY_TORCHRUN, SIGN_HINTS, Crash
 from meters.logs._files.lines import decode_line
 from meters.logs._files.tracebacks import HEADER_HINT, LOOK_BACK, TracebackReader
 
+_NUMERIC = b"0123456789.,-"  # No hint has these, and without them most logs are far shorter to search.
 _MAX_SIGNS = 10_000
 _MAX_WORKERS = 1024
 _MAX_LINE_LENGTH = 4096
@@ -31,8 +32,8 @@ class Crashes:
 
     def read(self, first: int, lines: list[bytes]) -> None:
         """Take consecutive lines, of which the first has the number `first`."""
-        joined = b"\n".join(lines)
-        hints = [hint for hint in (HEADER_HINT, *SIGN_HINTS) if hint in joined]
+        words = b"".join(lines).translate(None, _NUMERIC)
+        hints = [hint for hint in (HEADER_HINT, *SIGN_HINTS) if hint in words]
         if hints or self._tracebacks.is_inside(first):
             hinted = {index for hint in hints for index, line in enumerate(lines) if hint in line}
             for index, line in enumerate(lines):

@@ -67,8 +67,10 @@ def detect_format(formats: Formats, sample: Sequence[Item]) -> type[Format] | No
 
     For the formats whose records name their type, one item is enough.
     """
-    counts = [each.count_matches(sample) for each in formats] if sample else [0] * len(formats)
-    for each, count in zip(formats, counts, strict=True):
-        if count and (each in (MetersRecords, PySlowFast) or count >= max(counts) / 20):
+    for each in formats if sample else ():
+        count = each.count_matches(sample)
+        # Few matches are enough only if no other format has far more.
+        is_enough = each in (MetersRecords, PySlowFast) or count >= len(sample) / 20
+        if count and (is_enough or all(count >= other.count_matches(sample) / 20 for other in formats)):
             return each
     return None

@@ -35,7 +35,7 @@ class Lineage:
 
     def parts(self) -> list[Part]:
         return [
-            part if part.became else part._replace(reason="is in no record") for part in self._parts.values()
+            part if part.became else part._replace(reason="no record has it") for part in self._parts.values()
         ]
 
     def _part(self, name: str, batch: Batch, key: str) -> Part | None:
