@@ -161,8 +161,11 @@ class Log:
     def _dicts(self, kind: str | None) -> Iterator[RecordDict]:
         return self._contents.store.records(self._types(kind))
 
-    def _columns(self, kind: str | None) -> Iterator[tuple[str, Column]]:
+    def _columns(self, kind: str | None, *, keeps_all: bool = True) -> Iterator[tuple[str, Column]]:
+        """`keeps_all` says that the caller holds every column at once."""
         table, restarts = self._contents.table(*self._types(kind)), self._contents.restarts
+        if keeps_all:
+            frames.check_size(len(table), len(table.keys))
         if not kind:
             yield "_type", table.kinds
         yield from table.columns()

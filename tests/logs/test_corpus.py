@@ -1,4 +1,7 @@
-"""Public logs, which are not ours to commit. Two environment variables name their folders."""
+"""Public logs, which are not ours to commit. Two environment variables name their folders.
+
+`METERS_FORMAT_CORPUS` may name several, separated as in `PATH`.
+"""
 
 import json
 import os
@@ -10,8 +13,12 @@ from meters import read_log
 
 CORPUS = os.environ.get("METERS_LOG_CORPUS")
 EXPECTED = json.loads(Path(CORPUS, "expected.json").read_text()) if CORPUS else {}
-FORMATS = os.environ.get("METERS_FORMAT_CORPUS")
-BY_FORMAT = json.loads(Path(FORMATS, "expected.json").read_text()) if FORMATS else {}
+FORMATS = filter(None, os.environ.get("METERS_FORMAT_CORPUS", "").split(os.pathsep))
+BY_FORMAT = {
+    Path(folder, name): figures
+    for folder in FORMATS
+    for name, figures in json.loads(Path(folder, "expected.json").read_text()).items()
+}
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -28,15 +35,15 @@ def test_a_public_log_gives_its_figures(name):
     assert name in str(log.summary())
 
 
-@pytest.mark.parametrize("name", BY_FORMAT)
-def test_a_public_file_in_todays_formats_gives_its_figures(name):
-    log = read_log(Path(FORMATS, name))
-    for kind, columns in BY_FORMAT[name]["finite"].items():
+@pytest.mark.parametrize("path", BY_FORMAT, ids=lambda path: path.name)
+def test_a_public_file_of_another_writer_gives_its_figures(path):
+    log = read_log(path)
+    for kind, columns in BY_FORMAT[path]["finite"].items():
         for key, expected in columns.items():
             for values in (log.to_pandas(kind)[key].dropna(), log.to_polars(kind)[key].drop_nulls()):
                 assert [len(values), values.sum()] == pytest.approx(expected, abs=1e-5), (kind, key)
-    if "best" in BY_FORMAT[name]:
-        assert log.summary()["best"][0]["value"] == pytest.approx(BY_FORMAT[name]["best"], abs=1e-5)
+    if "best" in BY_FORMAT[path]:
+        assert log.summary()["best"][0]["value"] == pytest.approx(BY_FORMAT[path]["best"], abs=1e-5)
     assert log.plot().axes
 
 

@@ -67,6 +67,12 @@ class Batch:
         kind = None if column is None else {"i": int, "f": float}.get(column.dtype.kind)
         return np.full(len(self), kind in types)
 
+    def is_whole(self, key: str) -> Array:
+        """A mask of the rows with a whole number. One `2.0` among integers makes floats of them all."""
+        numbers = self.numbers(key)
+        is_whole: Array = np.isfinite(numbers) & (numbers == np.floor(numbers))
+        return is_whole
+
     def pick(self, names: Mapping[str, str]) -> "Batch":
         """Only the columns that `names` maps to, each under its new name."""
         columns = {new: self.columns[old] for new, old in names.items()}

@@ -30,7 +30,7 @@ class Detectron2(Format):
 
     def rows(self, batches: Sequence[Batch]) -> Iterator[Rows]:
         rows = Interleaved(
-            [batch.take(batch.holds("iteration", int)) for batch in batches if "iteration" in batch]
+            [batch.take(batch.is_whole("iteration")) for batch in batches if "iteration" in batch]
         )
         for batch, steps in rows.scatter(self._steps(rows)):
             position = batch.pick({"step": "iteration"}).assign(step=steps)

@@ -53,7 +53,7 @@ def _is_train(batch: Batch) -> bool:
 
 def _flat_rows(batch: Batch) -> Array:
     """A mask of the rows that `_is_flat` accepts."""
-    is_flat = batch.holds("step", int) & (batch.alone and len(batch.columns) > 1)
+    is_flat = batch.is_whole("step") & (batch.alone and len(batch.columns) > 1)
     for key in batch:
         is_flat &= ~batch.holds(key, str, dict)
     return is_flat

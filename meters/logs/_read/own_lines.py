@@ -1,5 +1,7 @@
 """The fast way for a chunk that holds only our own JSON lines."""
 
+from operator import itemgetter
+
 import orjson
 
 from meters.logs._decode.item import OnProblem
@@ -13,8 +15,12 @@ def read_own_lines(first: int, lines: list[bytes], on_problem: OnProblem) -> Chu
     """None if any line is something else."""
     try:
         records = list(map(orjson.loads, lines))
-        heads = {(record["_type"], record["_v"], type(record["_v"])) for record in records}
+        kinds, versions = set(map(itemgetter("_type"), records)), list(map(itemgetter("_v"), records))
     except (ValueError, TypeError, KeyError):
         return None
-    is_own = all(kind in MODEL_OF_TYPE and rest == [FORMAT_VERSION, int] for kind, *rest in heads)
+    is_own = (
+        kinds <= MODEL_OF_TYPE.keys()
+        and set(map(type, versions)) == {int}
+        and set(versions) == {FORMAT_VERSION}
+    )
     return from_records(records, first, on_problem) if is_own else None

@@ -1,7 +1,7 @@
 """Cuts records into the blocks that a store holds."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from operator import itemgetter
 
@@ -43,34 +43,46 @@ def _cells(column: Array) -> Cells:
 def from_records(records: Sequence[RecordDict], first_line: int, on_problem: OnProblem) -> Chunk:
     """Our own records, one on each line. Every value stays as it was written."""
     blocks = []
-    for (kind, keys), indices in _by_shape(records).items():
-        columns = _to_columns(keys, [records[index] for index in indices])
+    for indices, alike in _by_shape(records):
+        columns = _to_columns(alike)
         if deep := {row for cells in columns.values() for row in _too_deep(cells)}:
             for row in deep:
                 on_problem(first_line + indices[row], str(TooDeep()))
             indices = [index for row, index in enumerate(indices) if row not in deep]
-            columns = _to_columns(keys, [records[index] for index in indices]) if indices else {}
+            columns = _to_columns([records[index] for index in indices]) if indices else {}
         if indices:
             order = np.array(indices)
-            blocks.append(Block(kind, 0, 0, order, order + first_line, columns))
-    return Chunk(len(records), blocks)
+            blocks.append(Block(alike[0]["_type"], 0, 0, order, order + first_line, columns))
+    return Chunk(len(records), sorted(blocks, key=lambda block: block.order[0]))
 
 
-def _to_columns(keys: tuple[str, ...], records: list[RecordDict]) -> dict[str, Cells]:
-    values, width = tuple(chain.from_iterable(map(dict.values, records))), len(keys)
-    return {key: pack(values[index::width]) for index, key in enumerate(keys)}
+def _to_columns(records: list[RecordDict]) -> dict[str, Cells]:
+    values, width = tuple(chain.from_iterable(map(dict.values, records))), len(records[0])
+    return {key: pack(values[index::width]) for index, key in enumerate(records[0])}
 
 
-def _by_shape(records: Sequence[RecordDict]) -> dict[tuple[str, tuple[str, ...]], list[int]]:
-    """Record indices by type and keys. Neighbours mostly match, and comparing is faster than hashing."""
-    shapes: dict[tuple[str, tuple[str, ...]], list[int]] = defaultdict(list)
+def _by_shape(records: Sequence[RecordDict]) -> Iterator[tuple[list[int], list[RecordDict]]]:
+    """The records of each type and keys, with their indices.
+
+    Those of one type and length nearly always have the same keys, and one comparison shows it for all.
+    """
+    for indices in _indices_by(zip(map(itemgetter("_type"), records), map(len, records), strict=True)):
+        alike = list(map(records.__getitem__, indices))
+        if list(chain.from_iterable(alike)) == list(alike[0]) * len(alike):
+            yield indices, alike
+        else:
+            for rows in _indices_by(map(tuple, alike)):
+                yield [indices[row] for row in rows], [alike[row] for row in rows]
+
+
+def _indices_by(labels: Iterable[Hashable]) -> Iterable[list[int]]:
+    indices: dict[Hashable, list[int]] = defaultdict(list)
     start = 0
-    for keys, alike in groupby(map(list, records)):
-        for kind, same in groupby(map(itemgetter("_type"), records[start : start + len(list(alike))])):
-            end = start + len(list(same))
-            shapes[kind, tuple(keys)] += range(start, end)
-            start = end
-    return shapes
+    for label, same in groupby(labels):
+        end = start + len(list(same))
+        indices[label] += range(start, end)
+        start = end
+    return indices.values()
 
 
 def _too_deep(cells: Cells) -> list[int]:

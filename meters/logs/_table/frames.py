@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import orjson
+import psutil
 
 from meters._errors import require
 from meters.logs._table.table import Column
@@ -11,6 +12,16 @@ from meters.logs._table.table import Column
 if TYPE_CHECKING:
     from pandas import DataFrame as PandasFrame
     from polars import DataFrame as PolarsFrame
+
+
+def check_size(rows: int, columns: int) -> None:
+    """Raise rather than have the process killed. One record's many keys are columns of all the rows."""
+    needed, total = 8 * rows * columns, psutil.virtual_memory().total
+    if needed > total / 2:
+        raise ValueError(
+            f"a table of {rows:,} rows and {columns:,} columns takes {needed / 2**30:,.0f} GiB, over half of "
+            "this machine's memory; ask for one record type, such as 'train_iter', or use records()"
+        )
 
 
 def to_pandas(columns: dict[str, Column]) -> "PandasFrame":
