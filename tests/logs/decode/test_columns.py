@@ -99,7 +99,7 @@ def test_what_per_class_writes_is_read(tmp_path, classes):
             val.update_stats(preds=[classes - 1, 0], labels=[classes - 1, classes - 1])
             val.log_epoch_stats()
     log = read_log(tmp_path / "log")
-    assert [record[f"recall/{classes - 1}"] for record in log._dicts("val_epoch")] == [50, 50]
+    assert [record[f"recall/{classes - 1}"] for record in log._dicts("val_epoch")] == [0.5, 0.5]
 
 
 def test_a_table_that_would_not_fit_in_memory_is_refused():
