@@ -38,7 +38,11 @@ _UNNAMED_EPOCH = re.compile(
 _FRACTION = re.compile(r"(?<![\w/.])(?P<count>0) ?/(?P<total>0)(?![\w/])(?P<percent> ?\(0%\))?")
 _INDEX = re.compile(r"(?<=¦)(?: ?\[)?(?P<count>0)\]")  # The second number of `[3][100]` or `[3, 2000]`.
 _LAST_WORD = re.compile(r"([^\W\d]*)([0%]?)[ :=]*([\[(]?)$")
-_TQDM = re.compile(rf"0%{BAR} ?(?P<count>0)k?/(?P<total>0)k?(?: ?\[[0:]+<[0:?]+, ?[0?] ?[\w/]*)?")
+_TQDM = re.compile(
+    rf"(?:0%)?{BAR} ?(?P<count>0)k?(?:/(?P<total>0)k?)?"
+    r"(?: ?\[(?:[0:]+(?:<[0:?]+)?, ?)?[0?] ?\w*/\w+)?"  # The time and the rate.
+)
+_KERAS_BAR = re.compile(rf"0/0 ?{BAR}")
 _TAKEN = "¦"
 
 
@@ -61,7 +65,7 @@ def take_counters(shape: str) -> tuple[list[Counter], str]:
             counters.setdefault(word, Counter(word, slot, None if total is None else slot + 1))
         text = text[: match.start()] + _TAKEN * len(match[0]) + text[match.end() :]
 
-    if bar := _TQDM.search(text):
+    if not _KERAS_BAR.search(text) and (bar := _TQDM.search(text)):
         take(bar, "bar")
     for pattern in (_NAMED, _NUMBER_FIRST):
         for match in pattern.finditer(text):

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from meters.logs._plain.arrays import Floats, Mask, Timeline, changes, is_whole, mostly
-from meters.logs._plain.series import Series, concatenate
+from meters.logs._plain.series import Series, Unread, concatenate
 
 _CYCLING_COUNTERS = ("batch", "unnamed", "samples", "bar")
+_FEWEST_EPOCHS_FOR_A_HABIT = 3
 _MOST_UNNAMED_EPOCHS = 1000
 
 
 def with_epochs(
-    all_series: Sequence[Series], headings: Sequence[Series], first_epoch: int | None
+    all_series: Sequence[Series], headings: Sequence[Series], first_epoch: int | None, unread: Unread
 ) -> list[Series]:
     """`first_epoch` is the number that a known writer gives to the first epoch."""
     result = list(all_series)
@@ -22,8 +23,11 @@ def with_epochs(
         source = _epoch_source(result, ()) or _counted_epochs(result)
     if source is None:
         return result
-    result = [_with_epoch_of(source, each) for each in result]
-    return _counted_from_one(result, source, first_epoch)
+    placed = [_with_epoch_of(source, each) for each in result]
+    for whole, kept in zip(result, placed, strict=True):
+        if not len(kept):
+            unread.add(whole, "it comes after the last epoch")
+    return _counted_from_one(list(filter(len, placed)), source, first_epoch)
 
 
 def _epoch_source(all_series: Sequence[Series], headings: Sequence[Series]) -> Series | None:
@@ -31,7 +35,14 @@ def _epoch_source(all_series: Sequence[Series], headings: Sequence[Series]) -> S
     own = [_position_only(each) for each in all_series if "epoch" in each.position]
     candidates = [each for each in headings if "epoch" in each.position and _counts_up(each.first_rank())]
     candidates += [concatenate(own)] if own else []
-    return max(candidates, key=lambda each: (len(np.unique(each.get("epoch"))), -each.order[0]), default=None)
+    candidates.sort(key=lambda each: (-len(np.unique(each.get("epoch"))), each.order[0]))
+    chosen = candidates[:1]
+    # Another run in the same file may word its headings in another way.
+    for other in candidates[1:]:
+        is_apart = all(other.order[0] > each.order[-1] or other.order[-1] < each.order[0] for each in chosen)
+        if is_apart and (np.diff(other.get("epoch")) == 1).any():
+            chosen.append(other)
+    return concatenate(list(map(_position_only, chosen))) if chosen else None
 
 
 def _position_only(series: Series) -> Series:
@@ -90,6 +101,7 @@ def _with_epoch_of(source: Series, series: Series) -> Series:
             return series
         return series.with_position(epoch_total=totals.at_or_before(series.order))
     if not _comes_before(series, source):
+        series = _without_later_stage(series, source)
         return series.with_position(
             epoch=epochs.at_or_before(series.order), epoch_total=totals.at_or_before(series.order)
         )
@@ -98,6 +110,16 @@ def _with_epoch_of(source: Series, series: Series) -> Series:
         epoch=np.where(is_open, epochs.values[-1] + 1, epochs.at_or_after(series.order)),
         epoch_total=np.where(is_open, totals.at_or_before(series.order), totals.at_or_after(series.order)),
     )
+
+
+def _without_later_stage(series: Series, source: Series) -> Series:
+    """What follows the last epoch, such as a fine-tuning without headings, doesn't belong to it."""
+    starts = source.order[changes(source.get("epoch"))]
+    lengths = np.bincount(starts.searchsorted(series.order, "right"), minlength=len(starts) + 1)
+    usual = lengths[1:-1].max(initial=0)
+    if len(starts) < _FEWEST_EPOCHS_FOR_A_HABIT or series.template.counters or lengths[-1] <= 2 * usual + 2:
+        return series
+    return series.take(np.arange(len(series) - lengths[-1] + usual))
 
 
 def _comes_before(series: Series, source: Series) -> bool:

@@ -42,7 +42,7 @@ def explain_shapes(shapes: Sequence[Shape], guessed: Guess, forgotten: int) -> l
                 kind_of(series),
                 [key for key in keys_of(series) if (own & ~np.isnan(columns[key])).any()],
             )
-    reasons = defaultdict(lambda: "its names have numbers in them that keep changing", guessed.reasons)
+    reasons = defaultdict(lambda: "its values seem to be settings or counts", guessed.reasons)
     return _parts(shapes, became, reasons, guessed.writer, forgotten)
 
 

@@ -19,7 +19,7 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _LINK = re.compile(
-    r"""\.?["']? ?(?:[:=]{1,2}|[-=]+>|(?P<dash>-))? ?["']?\+?"""
+    r"""\.?["']? ?(?:[:=]{1,2}|[-=]+>|(?P<weak>[-,]))? ?["']?\+?"""
     r"(?:(?:tf\.Tensor|tensor|array|np\.float0)\(\[?|[\[(](?=0,?[\])])|(?<=[:=])\((?=0\)))?(?=0)"
 )
 _WRAPPER_END = re.compile(r"\]?(?:, ?(?:device|grad_fn|dtype|shape)=(?:\(\)|[^,()]{1,40})){1,3}\)")
@@ -58,7 +58,7 @@ class _FieldReader:
             if token["word"]:
                 self._words.append(token)
                 link = _LINK.match(self._text, at)
-                if link and (not link["dash"] or names.is_measure(token["word"])):
+                if link and (not link["weak"] or names.is_measure(token["word"])):
                     at = self._read_value(link.end())
             elif token["number"]:
                 self._end_words()

@@ -40,7 +40,7 @@ def guess(shapes: Sequence[Shape], *, final: bool) -> Guess:
     series, unsure = with_phases(Found(list(without_idle_ranks(series)), headings), unread)
     headings += unsure
     series += detectron2.results(shapes) if writer is DETECTRON2 else ()
-    series = with_epochs(series, headings, writer.first_epoch)
+    series = with_epochs(series, headings, writer.first_epoch, unread)
     if reason := _why_no_log(series, headings, shapes, writer):
         for each in series:
             unread.add(each, reason)

@@ -7,9 +7,13 @@ from typing import NamedTuple
 from meters.logs._keys import PHASES
 
 # `dev` is val, unless the file has a val set too.
-PHASE_OF_WORD = PHASES | {"dev": "dev", "testing": "test", "tst": "test", "trn": "train", "tr": "train"}
-PHASE_OF_WORD |= dict.fromkeys(("validate", "validating", "evaluate", "evaluating", "evaluation"), "val")
-PHASE_OF_WORD |= {"vali": "val", "valset": "val", "trainset": "train", "testset": "test"}
+_OTHER_SPELLINGS = {
+    "train": "trn tr trainset",
+    "val": "validate validating evaluate evaluating evaluation vali vld va valset holdout heldout",
+    "test": "testing tst te testset",
+    "dev": "dev",
+}
+PHASE_OF_WORD = PHASES | {word: phase for phase, words in _OTHER_SPELLINGS.items() for word in words.split()}
 
 _FILLER = re.compile(
     r"(?i)the|an|o[fn]|is|was|are|for|at|in|with|and|after|this|over|set|dataset|phase|end|ended|done|finished"
@@ -27,8 +31,8 @@ _MAIN_LOSS = re.compile(
 _LOSS = re.compile(r"(?i)loss(?!y|less|.?(?:scal|weight|coef|lambda|factor|ratio|type|fn|func))")
 _SCORE = re.compile(
     r"(?i)acc(?!um|el|ess|ept|ount)|prec(?!om|e)|recall|iou(?!s)|dice|bleu|rouge|cider|meteor|psnr|ssim|lpips|ppl"
-    r"|perplex|score|auc|auroc|ndcg|top[_-]?[0-9]|pearson|spearman|reward|metric|(?<![a-z])"
-    r"(?:f[0-9]|f-?measure|m?ap|ar|err|error|[wcpe]er|mae|mape|r?mse|r[0-9]|mrr|hits?|hr|fid|nll|bpc|bpb|em|mcc|pck)"
+    r"|perplex|score|auc|auroc|ndcg|top[_-]?[0-9]|jaccard|kappa|pearson|spearman|reward|metric|(?<![a-z])"
+    r"(?:f[0-9]|f-?measure|m?ap|ar|err|error|[wcpe]er|mae|mape|r?mse|r[0-9]|mrr|hits?|hr|fid|nll|bpc|bpb|em|dsc|mcc|pck)"
     r"(?![a-z])"
 )
 _BEST = re.compile(r"(?i)(?<![a-z])(?:best|lowest|highest|min|max|prev|previous)(?![a-z])")
@@ -93,6 +97,11 @@ def is_score(name: str) -> bool:
 
 def is_measure(name: str) -> bool:
     return is_loss(name) or is_score(name)
+
+
+def may_be_result(phase: str | None, name: str) -> bool:
+    """Whatever is called val's may be a score, as `val_dsc` is."""
+    return phase not in (None, "train") and not is_upkeep(name) and not _BEST.search(name)
 
 
 def is_upkeep(name: str) -> bool:

@@ -5,7 +5,7 @@ remains, the later stages can match a number as `0`, and find its value by count
 """
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,8 @@ _NOT_FINITE = [
 ]
 _OVERFLOW = b"9e999"  # Parses as infinity.
 _MARGIN = b"  "  # So that every number has two bytes on either side.
+_EXACT_DIGITS = 15
+_POWERS = np.array([float(10**power) for power in range(23)])  # Those that a float holds exactly.
 _MAY_PRECEDE_SIGN = np.isin(np.arange(256), list(b" \t\n=:([,|\"'"))
 
 
@@ -37,51 +39,98 @@ class Numerals(NamedTuple):
 
 def take_numerals(text: bytes) -> Numerals:
     for hint, drawing, kept in _DRAWINGS:
-        if hint in text:
+        if hint[-1:] in text and hint in text:  # One byte is found many times faster than several.
             text = drawing.sub(kept + BAR.encode(), text)
     for word in _NOT_FINITE:
         text = word.sub(_OVERFLOW, text)
-    codes = np.frombuffer(bytearray(_MARGIN + text + _MARGIN), np.uint8)
-    in_number = _in_number(codes)
-    starts = np.flatnonzero(in_number[1:] > in_number[:-1]) + 1
-    values = np.empty(0)
-    if len(starts):
-        digits = (codes * in_number).tobytes().translate(bytes.maketrans(b"\0", b" "), b",")
-        values = np.fromstring(digits, sep=" ")
-    codes[starts], in_number[starts] = ord("0"), False
-    return Numerals(codes[~in_number].tobytes()[len(_MARGIN) : -len(_MARGIN)], values)
+    text = _MARGIN + text + _MARGIN
+    codes = np.frombuffer(text, np.uint8)
+    is_digit = codes - np.uint8(ord("0")) < 10
+    runs = _find_runs(codes, is_digit)
+    first = np.flatnonzero(~_previous(runs.point | runs.exponent | runs.comma))
+    is_negative = codes[runs.starts[first] - 1] == ord("-")
+    is_negative[is_negative] = _MAY_PRECEDE_SIGN[codes[runs.starts[first[is_negative]] - 2]]
+    values = _magnitudes(text, runs, first)
+    values[is_negative] *= -1
+
+    starts, skeleton, is_kept = runs.starts[first], codes.copy(), ~is_digit
+    is_kept[runs.ends[runs.point | runs.exponent | runs.comma]] = False
+    is_kept[runs.starts[_previous(runs.exponent)] - 1] = False  # The exponent's sign, if it has one.
+    is_kept[starts[is_negative] - 1] = False
+    skeleton[starts], is_kept[starts] = ord("0"), True
+    return Numerals(skeleton[is_kept].tobytes()[len(_MARGIN) : -len(_MARGIN)], values)
 
 
-def _in_number(codes: NDArray[np.uint8]) -> Mask:
-    """Finds the runs of digits, and then the marks that join two runs into one number."""
-    in_number: Mask = codes - np.uint8(ord("0")) < 10
-    edges: Ints = np.flatnonzero(in_number[1:] != in_number[:-1]) + 1
-    starts, ends = edges[::2], edges[1::2]
-    if not len(starts):
-        return in_number
-    before, mark, length = codes[starts - 1], codes[ends], ends - starts
-    gap, next_length = np.append(starts[1:] - ends[:-1], 0), np.append(length[1:], 0)
+class _Runs(NamedTuple):
+    """Runs of digits. The masks say which mark joins each to the next in one number, if any does."""
 
-    point = (mark == ord(".")) & (gap == 1)
+    starts: Ints
+    ends: Ints
+    point: Mask
+    exponent: Mask
+    comma: Mask
+
+
+def _find_runs(codes: NDArray[np.uint8], is_digit: Mask) -> _Runs:
+    edges = np.flatnonzero(is_digit[1:] != is_digit[:-1]) + 1
+    starts, ends = edges[::2].copy(), edges[1::2].copy()
+    mark, length, gap = codes[ends], ends - starts, _next(starts) - ends
+    is_followed = gap == 1
+
+    point = (mark == ord(".")) & is_followed
     point &= ~_previous(point) & ~_next(point)  # Not a version or an address.
     has_sign = (gap == 2) & ((codes[ends + 1] == ord("-")) | (codes[ends + 1] == ord("+")))
-    exponent = ((mark == ord("e")) | (mark == ord("E"))) & ((gap == 1) | has_sign) & (next_length <= 3)
+    exponent = ((mark == ord("e")) | (mark == ord("E"))) & (is_followed | has_sign) & _next(length <= 3)
     exponent &= ~_previous(exponent) & ~_next(point)
-    comma = (mark == ord(",")) & (gap == 1) & (length <= 3) & (next_length == 3)
-    is_in_clock = (before == ord(":")) & in_number[starts - 2]  # As in `12:30:05,123`.
-    is_lone_zero = (length == 1) & (codes[starts] == ord("0"))
-    comma &= ~(_previous(point) | _previous(exponent) | is_in_clock | is_lone_zero)
+    comma = (mark == ord(",")) & is_followed & (length <= 3) & _next(length == 3)
+    comma &= ~_previous(point | exponent)
+    at = starts[comma]
+    is_in_clock = (codes[at - 1] == ord(":")) & is_digit[at - 2]  # As in `12:30:05,123`.
+    comma[comma] = ~is_in_clock & ((codes[at] != ord("0")) | is_digit[at + 1])  # Nor `0,523`.
+    return _Runs(starts, ends, point, exponent, comma)
 
-    in_number[ends[point | exponent | comma]] = True
-    in_number[ends[exponent & has_sign] + 1] = True
-    dashed = starts[before == ord("-")]
-    in_number[dashed[_MAY_PRECEDE_SIGN[codes[dashed - 2]]] - 1] = True
-    return in_number
+
+def _magnitudes(text: bytes, runs: _Runs, first: Ints) -> Floats:
+    """`first` is each number's first run. Most numbers are an integer times a power of ten."""
+    codes, length = np.frombuffer(text, np.uint8), runs.ends - runs.starts
+    integers = _integers(codes, runs.starts, length)
+    has_point = runs.point[first]
+    last = first + has_point
+    decimals = length[last] * has_point
+    digits = integers[first] * _POWERS.take(decimals, mode="clip") + integers[last] * has_point
+    power, scaled = -decimals, np.flatnonzero(runs.exponent[last])
+    after = last[scaled] + 1
+    power[scaled] += np.where(codes[runs.starts[after] - 1] == ord("-"), -1, 1) * integers[after].astype(int)
+    values: Floats = digits * _POWERS.take(power, mode="clip") / _POWERS.take(-power, mode="clip")
+
+    # That is rounded as `float` rounds only where a float holds both exactly.
+    is_exact = (
+        (length[first] + decimals <= _EXACT_DIGITS) & (np.abs(power) < len(_POWERS)) & ~runs.comma[first]
+    )
+    others = np.flatnonzero(~is_exact)
+    ends = runs.ends[np.append(first[1:], len(length))[others] - 1]
+    spans = zip(runs.starts[first[others]].tolist(), ends.tolist(), strict=True)
+    values[others] = [float(text[start:end].replace(b",", b"")) for start, end in spans]
+    return values
+
+
+def _integers(codes: NDArray[np.uint8], starts: Ints, length: Ints) -> Floats:
+    """Each run's value, a digit at a time. That of a run with too many digits is cut short."""
+    integers, longer = (codes[starts] - ord("0")).astype(float), np.flatnonzero(length > 1)
+    for place in range(1, _EXACT_DIGITS):
+        if len(longer):
+            integers[longer] = integers[longer] * 10 + (codes[starts[longer] + place] - ord("0"))
+            longer = longer[length[longer] > place + 1]
+    return integers
 
 
 def _previous(mask: Mask) -> Mask:
-    return np.append(False, mask[:-1])
+    shifted = np.zeros_like(mask)
+    shifted[1:] = mask[:-1]
+    return shifted
 
 
-def _next(mask: Mask) -> Mask:
-    return np.append(mask[1:], False)
+def _next(column: NDArray[Any]) -> NDArray[Any]:
+    shifted = np.zeros_like(column)
+    shifted[:-1] = column[1:]
+    return shifted

@@ -33,11 +33,12 @@ def split_segments(first: int, lines: list[bytes]) -> Segments:
     whole = block = b"\n".join(lines)
     if b"\x1b" in block:
         block = _ANSI_CODE.sub(b"", block)
-    if b"^[[" in block or b"[0m" in block:
+    has_bracket = b"[" in block  # One byte is found many times faster than several.
+    if has_bracket and (b"^[[" in block or b"[0m" in block):
         block = _BROKEN_CODE.sub(b"", block)
     if b"\x08" in block:
         block = _BACKSPACES.sub(b"\r", block)
-    if b"%|" in block or b"it/s" in block or b"s/it" in block:
+    if has_bracket and (b"%|" in block or b"it/s" in block or b"s/it" in block):
         block = _TEXT_AFTER_BAR.sub(rb"\1\r", block)
     if b"\r" in block:
         block = _RETURNS.sub(b"\r", block + b"\n").replace(b"\r\n", b"\n")[:-1]

@@ -137,7 +137,7 @@ def _kind_of_line(series: Series) -> Hashable:
     if template.is_bar:
         keys = ()
     elif any(counter.word != "epoch" for counter in template.counters):
-        keys = (next(filter(names.is_loss, keys), None) or next(filter(names.is_score, keys)),)
+        keys = (next(filter(names.is_loss, keys), None) or next(filter(names.is_score, keys), ""),)
     return series.phase or "train", series.shares_line, _family(template), keys
 
 
@@ -221,7 +221,7 @@ def _with_values(series: Series, numbers: Floats) -> Iterator[Series]:
         values[phase].setdefault(name, column)
         if field.mean_slot is not None and not field.has_unit:
             means[phase].setdefault(name, numbers[:, field.mean_slot])
-    measured = [phase for phase in values if any(map(names.is_measure, values[phase]))]
+    measured = [phase for phase in values if _has_a_measure(phase, values[phase])]
     for phase in measured:
         # In `lr 0.1, val_loss 0.5` the rate is no train record of its own.
         upkeep = values["train"] if "train" not in measured and len(measured) == 1 else {}
@@ -229,6 +229,14 @@ def _with_values(series: Series, numbers: Floats) -> Iterator[Series]:
         yield replace(
             series, phase=phase, values=values[phase] | upkeep, means=means[phase], shares_line=shares_line
         )
+
+
+def _has_a_measure(phase: str | None, values: dict[str, Floats]) -> bool:
+    """Unlike a setting or a count, a score under an unknown name has decimals, and changes."""
+    return any(map(names.is_measure, values)) or any(
+        names.may_be_result(phase, name) and not is_whole(column) and (column != column[0]).any()
+        for name, column in values.items()
+    )
 
 
 def _sum_of_terms(numbers: Floats, terms: tuple[tuple[int, float], ...]) -> Floats:

@@ -47,9 +47,13 @@ class _Skeleton:
         return split_prefix(decode_line(self.text))
 
     @cached_property
-    def shape(self) -> str:
-        """Two spaces are kept between words, where they may end a name."""
-        return _PADDING.sub("", _SPACES.sub("  ", self.prefix.label + self.prefix.message.strip()))
+    def shape(self) -> tuple[str, int]:
+        """And how often a line has it: ranks that print at the same moment may share a line."""
+        # Two spaces are kept between words, where they may end a name.
+        text = _PADDING.sub("", _SPACES.sub("  ", self.prefix.label + self.prefix.message.strip()))
+        period = (text + text).find(text, 1)
+        is_repeated = 0 < period < len(text) and "loss" in text.lower()
+        return (text[:period], len(text) // period) if is_repeated else (text, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +69,7 @@ class Shape:
 
     def __init__(self, text: str, skeletons: list[_Skeleton]) -> None:
         self.text, self._skeletons = text, skeletons
-        self.count = sum(each.count for each in skeletons)
+        self.count = sum(each.count * each.shape[1] for each in skeletons)
 
     @property
     def example(self) -> str:
@@ -114,7 +118,7 @@ class ShapeCollector:
         """In the order of their first lines."""
         by_shape = defaultdict(list)
         for skeleton in self._skeletons.values():
-            by_shape[skeleton.shape].append(skeleton)
+            by_shape[skeleton.shape[0]].append(skeleton)
         return (Shape(text, skeletons) for text, skeletons in by_shape.items() if text)
 
     def _add_block(self, texts: list[bytes], lines: Ints) -> None:
@@ -152,13 +156,17 @@ def _worth(skeleton: _Skeleton) -> tuple[bool, int]:
 
 def _rows_of(skeleton: _Skeleton) -> ShapeRows:
     (order, lines, numbers), prefix = skeleton.arrays(), skeleton.prefix
+    own, times = numbers[:, prefix.slots :], skeleton.shape[1]
+    if times > 1:
+        own = own.reshape(len(order) * times, own.shape[1] // times)
+        order, lines, numbers = order.repeat(times), lines.repeat(times), numbers.repeat(times, axis=0)
     from_prefix = {}
     if prefix.rank_slot is not None:
         from_prefix["rank"] = numbers[:, prefix.rank_slot]
     if prefix.date_slot is not None:
         key = "clock" if prefix.zone_sign is None else "timestamp"
         from_prefix[key] = _seconds(numbers[:, prefix.date_slot :], prefix)
-    return ShapeRows(order, lines, numbers[:, prefix.slots :], from_prefix)
+    return ShapeRows(order, lines, own, from_prefix)
 
 
 def _seconds(numbers: Floats, prefix: Prefix) -> Floats:

@@ -2,6 +2,8 @@
 
 import re
 
+from meters.logs._plain.numerals import BAR
+
 _CHINESE = {
     "训练次数": "step",
     "轮次": "epoch",
@@ -21,6 +23,14 @@ RESPELLINGS = (
     (re.compile(r"(?i)\b(epoch|iter)\((\w+)\)"), r"\2 \1"),
     (re.compile(r"(?i)\b(top) 0(?= ?[:=]| [^\W\d]{3})"), r"\g<1>0"),
     (re.compile(r"(?<=\w) ?@ ?0"), "@0"),
+    # tqdm draws no bar if it has no total, or no room.
+    (
+        re.compile(
+            rf"(?<![/{BAR}\w])(?<!{BAR} )(0(?:/0)?)[a-z]{{0,8}} (?=\[0:0(?::0)?[<,][0:?, ]{{1,12}}\w*/\w)"
+        ),
+        rf" {BAR}\1 ",
+    ),
+    (re.compile(r"^([\w/]+) \|0 \|$"), r"\1:0"),  # A row of a table with two columns.
     # From PyTorch's tutorials.
     (
         re.compile(r"(?i)\baccuracy of (?:the )?\w+ on (?:the )?0 (\w+) (?:images|samples)"),

@@ -6,7 +6,7 @@ import numpy as np
 
 from meters.logs._plain.arrays import Floats, Ints, Timeline, changes, mostly, usual_stride
 from meters.logs._plain.series import Series, train_order
-from meters.logs._plain.writers import Writer
+from meters.logs._plain.writers import GENERAL, Writer
 
 _WORDS = ("global", "step", "batch", "unnamed", "samples")
 _PRINTED = (*_WORDS, *(f"{word}_total" for word in _WORDS))
@@ -85,10 +85,11 @@ def _with_heading_steps(train: list[Series], headings: Sequence[Series]) -> list
     order, steps, totals = max(candidates, key=lambda each: len(each[0]))
     result = []
     for series in train:
-        above = order.searchsorted(series.first_rank().order)
-        if (above > 0).all() and mostly(changes(above)) and 2 * len(series) > len(order):
-            step, total = (Timeline([(order, each)]).at_or_before(series.order) for each in (steps, totals))
-            series = _with_train_counters(series.with_position(step=step, step_total=total), Writer(""))
+        if mostly(changes(order.searchsorted(series.first_rank().order))) and 2 * len(series) > len(order):
+            # In a table that is sorted by name, the step comes below the loss.
+            look_up = Timeline.at_or_after if series.order[0] < order[0] else Timeline.at_or_before
+            step, total = (look_up(Timeline([(order, each)]), series.order) for each in (steps, totals))
+            series = _with_train_counters(series.with_position(step=step, step_total=total), GENERAL)
         result.append(series)
     return result
 

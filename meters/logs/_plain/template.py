@@ -53,7 +53,7 @@ def read_template(shape: str, writer: Writer) -> Template:
     phase = names.phase_in(opening) or (fields[0].phase if fields else None)
     template = Template(tuple(counters), tuple(fields), phase, tuple(opening), bool(leading), BAR in shape)
 
-    measures = [field for field in fields if names.is_measure(field.name)]
+    measures = [field for field in fields if names.is_measure(field.name) or _is_named_as_val(field, shape)]
     is_echo = any(map(_ECHO.search, [*opening, *(field.name for field in fields[:1])]))
     if not measures:
         is_heading = not is_echo and len(opening) + len(other_words) <= _MOST_HEADING_WORDS
@@ -71,6 +71,14 @@ def read_template(shape: str, writer: Writer) -> Template:
     if _NAME_LAST.search(text):
         return template._replace(why_unread="its names seem to follow their numbers")
     return template
+
+
+def _is_named_as_val(field: Field, shape: str) -> bool:
+    """Not so the numbers in `Evaluating 500 samples` or `Test set size: 100`."""
+    is_named = re.search(
+        rf"(?i)(?:val|valid|validation|eval|test|dev)[_/ ]{re.escape(field.name)} ?[:=] ?0", shape
+    )
+    return bool(is_named) and not field.has_unit and names.may_be_result(field.phase, field.name)
 
 
 def _with_initials_as_phases(fields: list[Field]) -> list[Field]:

@@ -283,3 +283,100 @@ def test_a_file_saved_another_way_gives_the_same_table(read, resave):
     table = read(text).to_pandas()
     assert len(table) == 9
     assert read(resave(text)).to_pandas().equals(table)
+
+
+def test_lines_that_ranks_ran_together_are_told_apart(read):
+    log = read("step 1 loss 0.9\nstep 1 loss 0.8\nstep 2 loss 0.7step 2 loss 0.6\n\n")
+    assert column(log, "train_iter", "loss") == [0.9, 0.8, 0.7, 0.6]
+
+
+def test_a_warning_that_is_run_on_costs_no_row(read):
+    warning = "/lib/python3.9/data.py:238: UserWarning: expected 3 items, so the best is kept with acc 0.5"
+    log = read(by_epoch("iter {e} || Loss: {t} || " + warning))
+    assert list(log._dicts(None))[-1] == {"_type": "train_iter", "step": 3, "loss": 0.7}
+
+
+@pytest.mark.parametrize("stray", ["^[[B", "[32m[0m", "worker ready "])
+def test_stray_text_before_one_line_costs_no_row(read, stray):
+    log = read(by_epoch("step {e} loss {t}") + stray + "step 4 loss 0.6\n")
+    assert column(log, "train_iter", "step") == [1, 2, 3, 4]
+
+
+def test_the_second_line_of_a_report_has_the_position_and_phase_of_the_first(read):
+    log = read(
+        by_epoch(
+            *("Epoch {e} [1/2] loss {v}", "aux_loss 0.1{e}", "Epoch {e} [2/2] loss {t}", "aux_loss 0.2{e}"),
+            *("Test: [1/2] loss {v}", "aux_loss 0.3{e}", "Test: [2/2] loss {t}", "aux_loss 0.4{e}"),
+        )
+    )
+    assert log.counts["train_iter"] == 6
+    assert list(log._dicts("train_iter"))[1] == {
+        "_type": "train_iter", "epoch": "1", "iter": "2/2", "loss": 0.9, "aux_loss": 0.21,
+    }  # fmt: skip
+    assert column(log, "val_iter", "loss")[:2] == [0.95, 0.9]
+
+
+def test_a_short_epochs_only_log_point_is_an_iteration(read):
+    log = read(
+        by_epoch(
+            "iters: 100, epoch: {e} | loss: {v}", "Epoch: {e}, Steps: 183 | Train Loss: {t} Vali Loss: {v}"
+        )
+    )
+    assert log.counts == {"train_iter": 3, "train_epoch": 3, "val_epoch": 3}
+    assert column(log, "train_epoch", "loss") == TRAIN
+
+
+@pytest.mark.parametrize(
+    ("line", "val"),
+    [
+        ("t_loss {t} v_loss {v}", {"loss": 0.95}),
+        ("loss {t} v_loss {v} kl 2 v_kl 3", {"loss": 0.95, "kl": 3}),
+        ("loss {t} val_hd95: {v}", {"hd95": 0.95}),
+        ("训练损失: {t} 验证集损失: {v}", {"loss": 0.95}),
+        ("loss {t} v_loss {v}", None),  # A value loss, perhaps.
+        ("Loss: {t}, Train: 0.5, Val: {v}", None),  # An accuracy, perhaps.
+    ],
+)
+def test_val_values_are_read_only_where_their_names_are_sure(read, line, val):
+    log = read(by_epoch("Epoch {e} " + line))
+    assert column(log, "train_epoch", "loss") == TRAIN
+    expected = [{"_type": "val_epoch", "epoch": "1", **val}] if val else []
+    assert [each for each in log._dicts(None) if each["_type"] == "val_epoch"][:1] == expected
+
+
+@pytest.mark.parametrize("name", ["xent", "cost", "cross_entropy"])
+def test_a_file_that_names_no_loss_may_call_it_otherwise(read, name):
+    assert column(read(by_epoch(f"Step {{e}}; {name}: {{t}}")), "train_iter", "loss") == TRAIN
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ("| loss | {t} |", "| step | {e}00 |"),
+        ("|  iterations | {e} |", "|  total_timesteps | {e}00 |", "|  loss | {t} |"),
+    ],
+    ids=["sorted", "Stable-Baselines3"],
+)
+def test_a_table_of_names_and_values_is_a_row(read, rows):
+    log = read(by_epoch("------------", *rows))
+    assert (column(log, "train_iter", "step"), column(log, "train_iter", "loss")) == ([100, 200, 300], TRAIN)
+
+
+def test_a_bar_without_a_total_is_a_bar(read):
+    log = read(
+        by_epoch("\rEpoch {e}: 1it [00:01, 1.0it/s, loss=5]\rEpoch {e}: 2it [00:02, 1.0it/s, loss={t}]")
+    )
+    assert column(log, "train_epoch", "loss") == TRAIN[:2]  # Nothing says that the last has ended.
+
+
+def test_a_stage_after_the_last_epoch_is_not_put_into_it(read):
+    later = by_epoch("Tuning loss {t}1", "Val loss {v}1", epochs=range(6))
+    log = read(by_epoch("Epoch {e}", "Train loss {t}", "Val loss {v}") + later)
+    assert log.counts == {"train_epoch": 3, "val_epoch": 3}
+
+
+def test_each_run_in_a_file_may_have_headings_of_its_own(read):
+    log = read(
+        by_epoch("small - Epoch {e}", "train loss {t}") + by_epoch("large - Epoch {e}", "train loss {v}")
+    )
+    assert column(log, "train_epoch", "epoch") == list("123123")
