@@ -28,9 +28,8 @@ _NUMBER_FIRST = re.compile(
 )
 # These make the word a setting or a unit: `best epoch 3`, `time per step: 0.2`.
 _OTHER_MEANING = re.compile(
-    r"(?i)\b(?:best|per|of|num|total|max|start|warmup|next|last|since|from|every|skipped|nan|remaining) $"
+    r"(?i)\b(?:best|per|number of|num|total|max|warmup|next|last|since|from|every|skipped|nan|remaining) $"
 )
-_END_OF = re.compile(r"(?i)\b(?:end|start|beginning|loss|results?|summary) of $")
 _UNNAMED_EPOCH = re.compile(
     r"\[(?P<count>0)(?:/(?P<total>0))?\] ?(?=[\[(]0/0)"  # [3/90][100/391]
     r"|^\[(?P<first>0),(?=0\])"  # [3, 2000]
@@ -55,12 +54,15 @@ class Counter(NamedTuple):
 def take_counters(shape: str) -> tuple[list[Counter], str]:
     """The first counter of each word, and the shape with all counters blanked out, at the same length."""
     counters: dict[CounterWord, Counter] = {}
-    text = shape
+    text, spellings = shape, set[str]()
 
     def take(match: re.Match[str], word: CounterWord | None) -> None:
         nonlocal text
         total = match.start("total") if match.groupdict().get("total") else None
         slot = shape.count("0", 0, match.start("first" if match.groupdict().get("first") else "count"))
+        spellings.add(match[word].lower()[:2] if word == "step" else "")
+        if word == "step" and {"it", "st"} <= spellings:
+            word = "batch"  # The inner one of `iteration 3 step 20`.
         if word:
             counters.setdefault(word, Counter(word, slot, None if total is None else slot + 1))
         text = text[: match.start()] + _TAKEN * len(match[0]) + text[match.end() :]
@@ -70,7 +72,7 @@ def take_counters(shape: str) -> tuple[list[Counter], str]:
     for pattern in (_NAMED, _NUMBER_FIRST):
         for match in pattern.finditer(text):
             before = text[max(match.start() - 16, 0) : match.start()]
-            if not _OTHER_MEANING.search(before) or _END_OF.search(before):
+            if not _OTHER_MEANING.search(before):
                 take(match, next(word for word in _WORDS if match.groupdict().get(word)))
     if "epoch" not in counters and (epoch := _UNNAMED_EPOCH.search(text)):
         take(epoch, "epoch")

@@ -19,7 +19,7 @@ def with_epochs(
     result = list(all_series)
     source = _epoch_source(result, headings)
     if source is None:
-        result = list(map(_with_unnamed_epoch, result))
+        result = [_with_outer_counter_as_epoch(_with_unnamed_epoch(each)) for each in result]
         source = _epoch_source(result, ()) or _counted_epochs(result)
     if source is None:
         return result
@@ -73,6 +73,17 @@ def _with_unnamed_epoch(series: Series) -> Series:
     ):
         return series.with_position(
             "unnamed", "unnamed_total", epoch=series.get("unnamed"), epoch_total=totals
+        )
+    return series
+
+
+def _with_outer_counter_as_epoch(series: Series) -> Series:
+    """In `iteration 3 step 20` the first is an epoch, if the second starts again whenever it rises."""
+    rank = series.first_rank()
+    outer, inner = np.diff(rank.get("step")), np.diff(rank.get("batch"))
+    if mostly(outer == 0) and mostly(inner[outer > 0] < 0):
+        return series.with_position(
+            "step", "step_total", epoch=series.get("step"), epoch_total=series.get("step_total")
         )
     return series
 

@@ -10,7 +10,7 @@ JOINER = "\N{WORD JOINER}"  # A space inside a name that a writer's alias keeps.
 
 _LETTERS = (
     r"(?:@0:0(?=[:= ]+0)|@\[?0:0\]"  # A range of thresholds, as in `mAP@0.5:0.95`.
-    rf"|[\w@{JOINER}]|[-/.+](?=[^\W\d]|0[\w@:= ])|(?<={JOINER})(?:\(\w+\)|\.))"
+    rf"|[\w@{JOINER}]|\^(?=0)|[-/.+](?=[^\W\d]|0[\w@:= ])|(?<={JOINER})(?:\(\w+\)|\.))"
 )
 _TOKEN = re.compile(
     rf"(?P<word>[^\W\d]{_LETTERS}*)(?:\.(?= [^\W\d])(?<=[Vv]al\.|[Aa]vg\.|[Aa]cc\.))?"

@@ -9,6 +9,7 @@ import numpy as np
 from meters.logs._plain.arrays import Ints, changes, mostly, run_lengths
 from meters.logs._plain.series import Series, Unread, train_order
 from meters.logs._plain.shapes import Shape
+from meters.logs._plain.steps import has_summary
 from meters.logs._plain.writers import Writer
 
 _NEARBY = 8  # Lines.
@@ -55,7 +56,8 @@ def _train_granularity(series: Series, train: Sequence[Series]) -> str | None:
     if _has_several_per_epoch(series):
         return "iter"
     if "iter" in series.position:
-        return "epoch" if (series.get("iter") == series.get("iter_total")).all() else "iter"
+        is_end = (series.get("iter") == series.get("iter_total")).all()
+        return "epoch" if is_end and not has_summary(series, train) else "iter"
     if "step" in series.position and not series.template.is_bar:
         # A summary has a step too, where the lines for iterations have one.
         is_summary = any(each is not series and _has_several_per_epoch(each) for each in train)

@@ -32,7 +32,7 @@ _LOSS = re.compile(r"(?i)loss(?!y|less|.?(?:scal|weight|coef|lambda|factor|ratio
 _SCORE = re.compile(
     r"(?i)acc(?!um|el|ess|ept|ount)|prec(?!om|e)|recall|iou(?!s)|dice|bleu|rouge|cider|meteor|psnr|ssim|lpips|ppl"
     r"|perplex|score|auc|auroc|ndcg|top[_-]?[0-9]|jaccard|kappa|pearson|spearman|reward|metric|(?<![a-z])"
-    r"(?:f[0-9]|f-?measure|m?ap|ar|err|error|[wcpe]er|mae|mape|r?mse|r[0-9]|mrr|hits?|hr|fid|nll|bpc|bpb|em|dsc|mcc|pck)"
+    r"(?:f[0-9]|f-?measure|m?ap|ar|err|error|[wce]er|(?-i:PER)|mae|mape|r?mse|r\^?[0-9]|mrr|hits?|hr|fid|nll|bpc|bpb|em|dsc|mcc|pck)"
     r"(?![a-z])"
 )
 _BEST = re.compile(r"(?i)(?<![a-z])(?:best|lowest|highest|min|max|prev|previous)(?![a-z])")

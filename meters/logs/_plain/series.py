@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from meters.logs._plain import names
-from meters.logs._plain.arrays import Floats, Ints, Mask, absent, is_whole
+from meters.logs._plain.arrays import Floats, Ints, Mask, absent, is_whole, mostly
 from meters.logs._plain.shapes import Shape
 from meters.logs._plain.template import Template, read_template
 from meters.logs._plain.writers import Writer
@@ -185,7 +185,11 @@ def _counters(template: Template, numbers: Floats) -> dict[str, Floats]:
     position = {"leading": numbers[:, 0]} if template.leading and is_whole(numbers[:, 0]) else {}
     for word, slot, total_slot in template.counters:
         column = numbers[:, slot]
-        if is_whole(np.floor(column) if word == "epoch" else column):
+        # Two rates, as in `4466/6179 tok/s`, have no steady total.
+        is_pair = (
+            word == "unnamed" and total_slot is not None and mostly(np.diff(numbers[:, total_slot]) != 0)
+        )
+        if is_whole(np.floor(column) if word == "epoch" else column) and not is_pair:
             position[word] = column
             if total_slot is not None and is_whole(numbers[:, total_slot]):
                 position[f"{word}_total"] = numbers[:, total_slot]

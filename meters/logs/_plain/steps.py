@@ -9,13 +9,14 @@ from meters.logs._plain.series import Series, train_order
 from meters.logs._plain.writers import GENERAL, Writer
 
 _WORDS = ("global", "step", "batch", "unnamed", "samples")
+_MOST_WAYS_BACK = 3
 _PRINTED = (*_WORDS, *(f"{word}_total" for word in _WORDS))
 
 
 def with_counters(all_series: Sequence[Series], headings: Sequence[Series], writer: Writer) -> list[Series]:
     """Each series with `step` and `iter` in place of its printed counters."""
     printed = [each for each in all_series if each.is_train]
-    train = [_with_train_counters(each, writer, has_summary=_has_summary(each, printed)) for each in printed]
+    train = [_with_train_counters(each, writer, is_summed_up=has_summary(each, printed)) for each in printed]
     train = _with_heading_steps(train, headings)
     train = [_with_counters_above(each, train) for each in train]
     order = train_order(train)
@@ -23,7 +24,7 @@ def with_counters(all_series: Sequence[Series], headings: Sequence[Series], writ
     return [*train, *others]
 
 
-def _has_summary(series: Series, train: Sequence[Series]) -> bool:
+def has_summary(series: Series, train: Sequence[Series]) -> bool:
     """Whether another line with a loss follows each of its lines."""
     return any(
         each.loss is not None and each.order[0] > series.order[0] and len(series) - len(each) in (0, 1)
@@ -31,10 +32,10 @@ def _has_summary(series: Series, train: Sequence[Series]) -> bool:
     )
 
 
-def _with_train_counters(series: Series, writer: Writer, *, has_summary: bool = False) -> Series:
+def _with_train_counters(series: Series, writer: Writer, *, is_summed_up: bool = False) -> Series:
     rank, found = series.first_rank(), dict[str, Floats]()
     for word in (word for word in _WORDS if word in series.position):
-        key = _meaning(rank, word, has_step="step" in found, has_summary=has_summary)
+        key = _meaning(rank, word, has_step="step" in found, is_summed_up=is_summed_up)
         if key and key not in found:
             found[key], found[f"{key}_total"] = series.get(word), series.get(f"{word}_total")
     if "iter" in found and (found["iter"] == 0).any() and series.granularity != "iter":
@@ -47,7 +48,7 @@ def _with_train_counters(series: Series, writer: Writer, *, has_summary: bool = 
     return series.with_position(*_PRINTED, **found)
 
 
-def _meaning(series: Series, word: str, *, has_step: bool, has_summary: bool = False) -> str | None:
+def _meaning(series: Series, word: str, *, has_step: bool, is_summed_up: bool = False) -> str | None:
     counts, epochs = series.get(word), series.get("epoch")
     rises = np.diff(counts)
     if word == "global":
@@ -56,14 +57,22 @@ def _meaning(series: Series, word: str, *, has_step: bool, has_summary: bool = F
         return None
     if len(counts) > 1 and not rises.any():
         # A short epoch may have one log point. Else it is a batch size, or the last iteration in a summary.
-        is_log_point = has_summary or counts[0] < series.get(f"{word}_total")[0]
+        is_log_point = is_summed_up or counts[0] < series.get(f"{word}_total")[0]
         return "iter" if is_log_point and "epoch" in series.position else None
+    if _wanders(rises[~changes(epochs)[1:]]):
+        return None
     if "epoch" not in series.position:
         return "iter" if has_step or (word != "step" and "step" in series.position) else "step"
     at_new_epoch = rises[np.diff(epochs) > 0]
     if len(at_new_epoch):
         return "iter" if mostly(at_new_epoch <= 0) else "step"
     return "iter" if has_step or word != "step" or f"{word}_total" in series.position else "step"
+
+
+def _wanders(rises: Floats) -> bool:
+    """As the size of a batch of varying length does. A counter goes back only to start again."""
+    goes_back = rises[rises < 0]
+    return 3 * len(goes_back) > len(rises) and len(np.unique(goes_back)) > _MOST_WAYS_BACK
 
 
 def _counts_samples(counts: Floats) -> bool:

@@ -49,7 +49,7 @@ def _without_clash(series: Series, earlier: list[Series], breaks: Ints, unread: 
             continue
         label = [word for word in series.template.opening if word not in other.template.opening]
         name = names.name_of(label, keeps_case=True).text
-        if name and not series.is_train:
+        if name and series.template.phase and not series.is_train:  # Else it may be a line for each class.
             return replace(series, name=name)
         if 2 * len(in_series) < len(series):
             return series.take(np.setdiff1d(np.arange(len(series)), in_series))

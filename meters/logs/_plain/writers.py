@@ -41,7 +41,12 @@ GENERAL = Writer("plain text")
 # In a file that names no loss, these are it. Elsewhere a `cost` is more often a time.
 _OTHER_LOSS = r"(?i)(?<![a-z])(?<!time.)(?<!batch.)(?:xent|cross.?entropy|nll|cost)"
 _WITHOUT_LOSS = Writer(
-    GENERAL.name, aliases=_aliases((rf"{_OTHER_LOSS}(?=[ :=]{{1,3}}0(?! ?m?s|:| min))", "loss"))
+    GENERAL.name,
+    aliases=_aliases(
+        (rf"{_OTHER_LOSS}(?=[ :=]{{1,3}}0(?! ?m?s|:| min))", "loss"),
+        (r"\b[lL]_(?=\w{1,24}[:=]0)", "loss_"),  # BasicSR's `l_pix`.
+        (r"\b([GD]_\w{1,24})(?=:0)", r"\1_loss"),  # pix2pix's `G_GAN`.
+    ),
 )
 DETECTRON2 = Writer(
     "Detectron2",
@@ -153,4 +158,5 @@ def detect_writer(shapes: Sequence[Shape]) -> Writer:
         marker = re.compile(writer.marker)
         if any(marker.search(shape.text) for shape in shapes):
             return writer
-    return GENERAL if any(_LOSS_VALUE.search(shape.text) for shape in shapes) else _WITHOUT_LOSS
+    names_a_loss = any(shape.count > 1 and _LOSS_VALUE.search(shape.text) for shape in shapes)
+    return GENERAL if names_a_loss else _WITHOUT_LOSS

@@ -110,9 +110,9 @@ def test_each_pattern_has_its_count_and_what_it_became(path):
     [
         ("it {e}0 L={t}", "train_iter", "l"),
         (
-            "2031-04-05 06:07:08,009 INFO (epoch: {e}, time: 3.5s) G_GAN: {t} D(x): 0.5",
+            "2031-04-05 06:07:08,009 INFO (epoch: {e}, time: 3.5s) KL: {t} D(x): 0.5",
             "train_epoch",
-            "g_GAN",
+            "KL",
         ),
         ("\x1b[32m{e}00 {t} it's 1e-05\x1b[0m", "train_iter", "value_2"),
         ("[valid][INFO] - cost = {t}ms after 1,20{e} rows", "val_epoch", "cost"),

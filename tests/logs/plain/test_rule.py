@@ -380,3 +380,31 @@ def test_each_run_in_a_file_may_have_headings_of_its_own(read):
         by_epoch("small - Epoch {e}", "train loss {t}") + by_epoch("large - Epoch {e}", "train loss {v}")
     )
     assert column(log, "train_epoch", "epoch") == list("123123")
+
+
+def test_a_pair_of_rates_is_no_counter(read):
+    log = read(by_epoch("Step {e}0/500; loss: {t}; {a}00/7{a}0 tok/s"))
+    assert (column(log, "train_iter", "step"), column(log, "train_iter", "iter")) == ([10, 20, 30], [])
+
+
+def test_a_batch_whose_number_wanders_is_a_size(read):
+    sizes = (31, 17, 40, 12, 33, 8, 29, 20, 37, 5)
+    log = read("".join(f"step {step} batch {size} loss 0.{size}\n" for step, size in enumerate(sizes)))
+    assert (column(log, "train_iter", "step"), column(log, "train_iter", "iter")) == (list(range(10)), [])
+
+
+@pytest.mark.parametrize("position", ["iteration:{e} step:%d/30,", "batch %d of epoch {e},"])
+def test_the_outer_of_two_counters_is_the_epoch(read, position):
+    log = read(by_epoch(*(f"{position % step} loss: {{t}}" for step in (10, 20, 30))))
+    assert column(log, "train_iter", "epoch") == list("111222333")
+    assert column(log, "train_iter", "step") == []
+
+
+def test_a_line_for_each_class_is_no_val_set(read):
+    log = read(by_epoch("Epoch {e} loss {t}", "Evaluating", "acc: {a}", "cats: acc: {a}.5"))
+    assert column(log, "val_epoch", "acc") == ACC
+
+
+@pytest.mark.parametrize(("name", "key"), [("l_pix", "loss_pix"), ("G_GAN", "g_GAN_loss")])
+def test_image_models_mark_a_loss_by_a_letter(read, name, key):
+    assert column(read(by_epoch(f"(iters: {{e}}00) {name}: {{t}}")), "train_iter", key) == TRAIN
