@@ -41,7 +41,7 @@ _TQDM = re.compile(
     rf"(?:0%)?{BAR} ?(?P<count>0)k?(?:/(?P<total>0)k?)?"
     r"(?: ?\[(?:[0:]+(?:<[0:?]+)?, ?)?[0?] ?\w*/\w+)?"  # The time and the rate.
 )
-_KERAS_BAR = re.compile(rf"0/0 ?{BAR}")
+_COUNT_BEFORE_BAR = re.compile(rf"0/0 ?{BAR}")
 _TAKEN = "¦"
 
 
@@ -67,7 +67,7 @@ def take_counters(shape: str) -> tuple[list[Counter], str]:
             counters.setdefault(word, Counter(word, slot, None if total is None else slot + 1))
         text = text[: match.start()] + _TAKEN * len(match[0]) + text[match.end() :]
 
-    if not _KERAS_BAR.search(text) and (bar := _TQDM.search(text)):
+    if not _COUNT_BEFORE_BAR.search(text) and (bar := _TQDM.search(text)):
         take(bar, "bar")
     for pattern in (_NAMED, _NUMBER_FIRST):
         for match in pattern.finditer(text):

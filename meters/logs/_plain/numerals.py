@@ -18,6 +18,7 @@ _DRAWINGS = (
     (b"%|", re.compile(rb"%\|[^|\n]{0,1200}\|"), b"%"),  # tqdm
     (b"[=", re.compile(rb"\[=[=>. ]{8,200}\]"), b""),  # Keras 2
     (b"..]", re.compile(rb"\[>?\.{8,200}\]"), b""),
+    (b"#", re.compile(rb"\|#[# ]{19,200}\|"), b""),  # progress
     ("━".encode(), re.compile("━(?:━|╸|╺){8,200}".encode()), b""),  # Keras 3 and Rich
 )
 # Each starts with its letters, and only then looks behind: `re` finds a literal start many times faster.

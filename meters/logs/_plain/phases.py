@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from meters.logs._plain.arrays import Floats, Mask, Timeline, changes
+from meters.logs._plain.arrays import Floats, Mask, Timeline, changes, mostly
 from meters.logs._plain.series import Found, Series, Unread
 
 _PHASES = ("train", "val", "test", "dev")
@@ -38,12 +38,13 @@ def _by_lines_above(series: Series, found: Found) -> Iterator[Series]:
         is_sure = is_val.mean() >= _NEARLY_ALL or (is_val.any() and (above == _TRAIN).any())
         if is_sure and (above >= _TRAIN).mean() >= _NEARLY_ALL:
             yield from _split(series, above)
-    elif is_val.mean() >= _NEARLY_ALL and has_other_train and _may_be_val(series, others):
+    elif is_val.mean() >= _NEARLY_ALL and has_other_train and _may_be_val(series, others, found.headings):
         yield from _split(series, above)
     elif _continues_both(series, is_val, others) or _serves_both(series, is_val, others, found.headings):
         yield from _split(series, np.maximum(np.nan_to_num(above), _TRAIN))
     else:
-        yield replace(series, phase="train")
+        is_val &= _repeats_step(series) & _is_below_val_heading(series, found.headings)
+        yield from _split(series, np.where(is_val, above, _TRAIN))
 
 
 def _phases_above(series: Series, others: Sequence[Series], headings: Sequence[Series]) -> Floats:
@@ -60,10 +61,22 @@ def _phases_above(series: Series, others: Sequence[Series], headings: Sequence[S
     return Timeline(marks).at_or_before(series.order)
 
 
-def _may_be_val(series: Series, others: Sequence[Series]) -> bool:
-    """`Epoch 3 loss 0.5` after a val pass sums up the training."""
-    has_val_loss = any(each.phase == "val" and each.loss is not None and not _counts(each) for each in others)
-    return not has_val_loss and not {"epoch", "global"} & series.position.keys()
+def _may_be_val(series: Series, others: Sequence[Series], headings: Sequence[Series]) -> bool:
+    """`Epoch 3 loss 0.5` after a val pass sums up the training, unless another line has done that."""
+    summaries = [each for each in others if each.loss is not None and not _counts(each)]
+    if any(each.phase == "val" for each in summaries):
+        return False
+    if not {"epoch", "global"} & series.position.keys():
+        return True
+    has_summary = any(each.phase in (None, "train") and each.order[0] < series.order[0] for each in summaries)
+    return has_summary and not _counts(series) and bool(_is_below_val_heading(series, headings).all())
+
+
+def _is_below_val_heading(series: Series, headings: Sequence[Series]) -> Mask:
+    val = [each for each in headings if each.phase not in (None, "train") and len(each) > 1]
+    above = Timeline([(each.order, each.order.astype(float)) for each in val]).at_or_before(series.order)
+    is_below: Mask = series.order - above <= 2  # There may be a blank line or a rule between them.
+    return is_below
 
 
 def _continues_both(series: Series, is_val: Mask, others: Sequence[Series]) -> bool:
@@ -93,6 +106,12 @@ def _serves_both(series: Series, is_val: Mask, others: Sequence[Series], heading
         or alternates
         or sum(len(each) for each in headings if each.is_train) >= len(passes) > 1
     )
+
+
+def _repeats_step(series: Series) -> Mask:
+    """The rows that have the step of the row before, where most have a new one."""
+    is_new = changes(series.get("step" if "step" in series.position else "global"))
+    return ~is_new if mostly(is_new) else np.zeros(len(series), bool)
 
 
 def _counts(series: Series) -> bool:

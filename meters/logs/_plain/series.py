@@ -187,7 +187,9 @@ def _counters(template: Template, numbers: Floats) -> dict[str, Floats]:
         column = numbers[:, slot]
         # Two rates, as in `4466/6179 tok/s`, have no steady total.
         is_pair = (
-            word == "unnamed" and total_slot is not None and mostly(np.diff(numbers[:, total_slot]) != 0)
+            word not in ("epoch", "bar")
+            and total_slot is not None
+            and mostly(np.diff(numbers[:, total_slot]) != 0)
         )
         if is_whole(np.floor(column) if word == "epoch" else column) and not is_pair:
             position[word] = column

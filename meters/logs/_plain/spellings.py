@@ -31,6 +31,14 @@ RESPELLINGS = (
         rf" {BAR}\1 ",
     ),
     (re.compile(r"^([\w/]+) \|0 \|$"), r"\1:0"),  # A row of a table with two columns.
+    (  # `Loss at step 10: 0.5`
+        re.compile(
+            r"(?i)\b([a-z][a-z_ ]{0,40}?) (?:at|after|in|for|on|of) (?:the )?(?:end of )?"
+            r"((?:epoch|(?:global )?step|iter(?:ation)?|batch) ?#?0(?:/0)?)(?: ?[:=]| is| was) ?(?=0)"
+        ),
+        r"\2 | \1:",
+    ),
+    (re.compile(r"(?i)\bcv(?=[_ ](?:loss|acc|batch|info))"), "val"),
     # From PyTorch's tutorials.
     (
         re.compile(r"(?i)\baccuracy of (?:the )?\w+ on (?:the )?0 (\w+) (?:images|samples)"),

@@ -49,6 +49,12 @@ def read_template(shape: str, writer: Writer) -> Template:
     counters, text = take_counters(shape)
     leading = _LEADING_NUMBER.match(text)
     fields, opening, other_words = read_fields(shape, text, keeps_case=writer.keeps_case)
+    if (
+        names.phase_in(opening) == "val"
+        and fields
+        and all(field.phase in ("val", "test") for field in fields)
+    ):
+        fields = _as_one_set(fields)
     fields = _with_final_names(_with_initials_as_phases(fields), writer, is_bar=BAR in shape)
     phase = names.phase_in(opening) or (fields[0].phase if fields else None)
     template = Template(tuple(counters), tuple(fields), phase, tuple(opening), bool(leading), BAR in shape)
@@ -79,6 +85,17 @@ def _is_named_as_val(field: Field, shape: str) -> bool:
         rf"(?i)(?:val|valid|validation|eval|test|dev)[_/ ]{re.escape(field.name)} ?[:=] ?0", shape
     )
     return bool(is_named) and not field.has_unit and names.may_be_result(field.phase, field.name)
+
+
+def _as_one_set(fields: list[Field]) -> list[Field]:
+    """In `eval: acc 0.9, test_loss 0.5` both words mean the same set, as no name comes twice."""
+    val = {field.name for field in fields if field.phase == "val"}
+    is_one_set = val.isdisjoint(field.name for field in fields if field.phase == "test")
+    return (
+        [field._replace(phase="val") for field in fields]
+        if is_one_set and fields[0].phase == "val"
+        else fields
+    )
 
 
 def _with_initials_as_phases(fields: list[Field]) -> list[Field]:

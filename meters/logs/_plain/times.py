@@ -24,8 +24,11 @@ def with_eta(series: Series, writer: Writer) -> Series:
 def _is_run_eta(series: Series) -> bool:
     if "epoch" not in series.position:
         return True
-    eta, is_new_epoch = series.values["eta"], changes(series.get("epoch"))[1:]
-    return mostly(eta[1:][is_new_epoch] < 1.5 * eta[:-1][is_new_epoch])
+    eta, starts = series.values["eta"], np.flatnonzero(changes(series.get("epoch")))
+    goes_on = eta[starts[1:]] < 1.5 * eta[starts[1:] - 1]
+    # With one line in each epoch nothing shows it jumping back, but the run's falls.
+    falls = np.count_nonzero(eta[starts[1:]] < eta[starts[:-1]]) >= 0.7 * len(goes_on)
+    return mostly(goes_on) and bool(falls)
 
 
 def with_elapsed(tables: Sequence[Series]) -> list[Series]:

@@ -6,6 +6,7 @@ An alias respells a shape so that the rule reads it. It must keep the shape's nu
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from meters.logs._plain.fields import JOINER
 from meters.logs._plain.numerals import BAR
@@ -34,20 +35,22 @@ def _aliases(*pairs: tuple[str, str | Callable[[re.Match[str]], str]]) -> list[A
 
 
 _DETECTRON_NAMES = {"time": "dt", "data_time": "dt_data", "memory": "gpu_mem", "max_mem": "gpu_mem"}
-_LOSS_VALUE = re.compile(r"(?i)loss\w{0,24}\W{1,4}0")
+_LOSS_VALUE = re.compile(r"(?i)loss[\w ]{0,24}\W{1,4}0")
+_POSITION_VALUE = re.compile(r"(?i)(?:epoch|step|iter(?:ation)?)\W{0,4}0")
 _MEBIBYTES = (r"\bmemory:0", "memory:0MiB")
 
 GENERAL = Writer("plain text")
 # In a file that names no loss, these are it. Elsewhere a `cost` is more often a time.
-_OTHER_LOSS = r"(?i)(?<![a-z])(?<!time.)(?<!batch.)(?:xent|cross.?entropy|nll|cost)"
-_WITHOUT_LOSS = Writer(
-    GENERAL.name,
-    aliases=_aliases(
-        (rf"{_OTHER_LOSS}(?=[ :=]{{1,3}}0(?! ?m?s|:| min))", "loss"),
-        (r"\b[lL]_(?=\w{1,24}[:=]0)", "loss_"),  # BasicSR's `l_pix`.
-        (r"\b([GD]_\w{1,24})(?=:0)", r"\1_loss"),  # pix2pix's `G_GAN`.
+_OTHER_LOSSES = _aliases(
+    (
+        r"(?i)(?<![a-z])(?<!time.)(?<!batch.)(?:xent|cross.?entropy|nll|cost)(?=[ :=]{1,3}0(?! ?m?s|:| min))",
+        "loss",
     ),
+    (r"\b[lL]_(?=\w{1,24}[:=]0)", "loss_"),  # BasicSR's `l_pix`.
+    (r"\b([GD]_\w{1,24})(?=:0)", r"\1_loss"),  # pix2pix's `G_GAN`.
 )
+# Likewise in a file that names no epoch and no step.
+_OTHER_POSITIONS = _aliases((r"(?i)\bround\b", "epoch"), (r"(?i)\bepisode\b", "step"))
 DETECTRON2 = Writer(
     "Detectron2",
     r"^eta:.{0,24} iter:0 total_loss:",
@@ -158,5 +161,11 @@ def detect_writer(shapes: Sequence[Shape]) -> Writer:
         marker = re.compile(writer.marker)
         if any(marker.search(shape.text) for shape in shapes):
             return writer
-    names_a_loss = any(shape.count > 1 and _LOSS_VALUE.search(shape.text) for shape in shapes)
-    return GENERAL if names_a_loss else _WITHOUT_LOSS
+    repeated = [shape.text for shape in shapes if shape.count > 1]
+    return _general(any(map(_LOSS_VALUE.search, repeated)), any(map(_POSITION_VALUE.search, repeated)))
+
+
+@cache  # Templates are cached by their writer.
+def _general(names_a_loss: bool, names_a_position: bool) -> Writer:
+    aliases = [*(() if names_a_loss else _OTHER_LOSSES), *(() if names_a_position else _OTHER_POSITIONS)]
+    return Writer(GENERAL.name, aliases=aliases)

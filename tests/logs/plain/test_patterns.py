@@ -117,7 +117,7 @@ def test_each_pattern_has_its_count_and_what_it_became(path):
         ("\x1b[32m{e}00 {t} it's 1e-05\x1b[0m", "train_iter", "value_2"),
         ("[valid][INFO] - cost = {t}ms after 1,20{e} rows", "val_epoch", "cost"),
         ("fit:  {e}0%|█▍   | {e}/10 [00:01<00:09, 1.00it/s, q={t}]", "train_iter", "q"),
-        ("round {e:4}: {t}, {v} avg", "train_iter", "value_2"),
+        ("cycle {e:4}: {t}, {v} avg", "train_iter", "value_2"),
     ],
 )
 def test_the_suggested_pattern_reads_its_shape_when_pasted(path, template, kind, key):

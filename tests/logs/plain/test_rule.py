@@ -408,3 +408,30 @@ def test_a_line_for_each_class_is_no_val_set(read):
 @pytest.mark.parametrize(("name", "key"), [("l_pix", "loss_pix"), ("G_GAN", "g_GAN_loss")])
 def test_image_models_mark_a_loss_by_a_letter(read, name, key):
     assert column(read(by_epoch(f"(iters: {{e}}00) {name}: {{t}}")), "train_iter", key) == TRAIN
+
+
+def test_the_position_may_stand_between_a_name_and_its_number(read):
+    log = read(by_epoch("Average loss at step {e}0: {t}", "The validation loss after step {e}0 is {v}"))
+    assert (column(log, "train_iter", "loss"), column(log, "val_epoch", "loss")) == (TRAIN, VAL)
+    assert column(log, "val_epoch", "step") == [10, 20, 30]
+
+
+def test_a_step_that_is_repeated_below_a_val_heading_is_val(read):
+    log = read(by_epoch("step {e}1, loss 5.{e}", "step {e}2, loss {t}", "Evaluation:", "step {e}2, loss {v}"))
+    assert log.counts == {"train_iter": 6, "val_epoch": 3}
+    assert column(log, "val_epoch", "loss") == VAL
+
+
+def test_a_second_summary_below_a_val_heading_is_val(read):
+    log = read(by_epoch("Epoch {e} Loss {t}", "Running validation", "Epoch {e} Loss {v} Acc {a}"))
+    assert (column(log, "train_epoch", "loss"), column(log, "val_epoch", "loss")) == (TRAIN, VAL)
+
+
+def test_eval_and_test_on_one_line_may_be_one_set(read):
+    log = read(by_epoch("epoch {e}, loss: {t}", "eval: epoch {e}, acc: {a}, test_loss: {v}"))
+    assert (column(log, "val_epoch", "acc"), column(log, "val_epoch", "loss")) == (ACC, VAL)
+
+
+def test_a_round_is_an_epoch_only_in_a_file_without_epochs(read):
+    assert column(read(by_epoch("Round {e}, loss {t}")), "train_epoch", "epoch") == ["1", "2", "3"]
+    assert column(read(by_epoch("Round 7, epoch {e}, loss {t}")), "train_epoch", "round") == [7] * 3
