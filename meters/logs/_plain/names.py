@@ -8,9 +8,9 @@ from meters.logs._keys import PHASES
 
 # `dev` is val, unless the file has a val set too.
 _OTHER_SPELLINGS = {
-    "train": "trn tr trainset",
-    "val": "validate validating evaluate evaluating evaluation vali vld va valset holdout heldout",
-    "test": "testing tst te testset",
+    "train": "trained trn tr trainset",
+    "val": "validate validated validating evaluate evaluated evaluating evaluation vali vld va valset holdout",
+    "test": "tested testing tst te testset",
     "dev": "dev",
 }
 PHASE_OF_WORD = PHASES | {word: phase for phase, words in _OTHER_SPELLINGS.items() for word in words.split()}

@@ -39,6 +39,7 @@ RESPELLINGS = (
         r"\2 | \1:",
     ),
     (re.compile(r"(?i)\bcv(?=[_ ](?:loss|acc|batch|info))"), "val"),
+    (re.compile(r"(?i)\blr0(?= [a-z]|,|$)"), "lr:0"),
     # From PyTorch's tutorials.
     (
         re.compile(r"(?i)\baccuracy of (?:the )?\w+ on (?:the )?0 (\w+) (?:images|samples)"),

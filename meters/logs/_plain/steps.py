@@ -84,21 +84,25 @@ def _counts_samples(counts: Floats) -> bool:
 def _with_heading_steps(train: list[Series], headings: Sequence[Series]) -> list[Series]:
     """Where no train line has a position, a line such as `Step 200` above it may."""
     candidates = [
-        (each.order, each.position[word], each.get(f"{word}_total"))
+        (each, word)
         for each in headings
-        for word in ("global", "step")
-        if word in each.position and mostly(np.diff(each.first_rank().position[word]) > 0)
+        for word in ("global", "step", "batch")
+        if word in each.position and each.phase in (None, "train") and mostly(np.diff(each.first_rank().get(word)) > 0)
     ]
     if not candidates or any({"step", "iter"} & each.position.keys() for each in train):
         return train
-    order, steps, totals = max(candidates, key=lambda each: len(each[0]))
+    heading, word = max(candidates, key=lambda each: len(each[0]))
     result = []
     for series in train:
-        if mostly(changes(order.searchsorted(series.first_rank().order))) and 2 * len(series) > len(order):
+        is_one_each = mostly(changes(heading.order.searchsorted(series.first_rank().order)))
+        if is_one_each and 2 * len(series) > len(heading):
             # In a table that is sorted by name, the step comes below the loss.
-            look_up = Timeline.at_or_after if series.order[0] < order[0] else Timeline.at_or_before
-            step, total = (look_up(Timeline([(order, each)]), series.order) for each in (steps, totals))
-            series = _with_train_counters(series.with_position(step=step, step_total=total), GENERAL)
+            look_up = Timeline.at_or_after if series.order[0] < heading.order[0] else Timeline.at_or_before
+            counter = {
+                key: look_up(Timeline([(heading.order, heading.get(key))]), series.order)
+                for key in (word, f"{word}_total")
+            }
+            series = _with_train_counters(series.with_position(**counter), GENERAL)
         result.append(series)
     return result
 

@@ -1,10 +1,12 @@
 """`pattern`, and what `explain` tells and suggests."""
 
 import re
+import shlex
 
 import pytest
 
 from meters import MetersWarning, read_log
+from meters._cli import main
 from meters.logs._read.options import ReadOptions, checked_patterns
 from meters.logs._read.reader import LogReader
 from tests.logs.plain.helpers import ACC, TRAIN, VAL, by_epoch, column
@@ -125,3 +127,16 @@ def test_the_suggested_pattern_reads_its_shape_when_pasted(path, template, kind,
     (part,) = parts_of(path, text)
     assert not part.became
     assert column(read_with(path, text, part.pattern), kind, key) == TRAIN
+
+
+def test_a_known_writers_lines_are_explained_too(path):
+    read, unread = parts_of(path, by_epoch("iter {e}: loss {t}, time 36.5ms", "sampled {a} words"))
+    assert (read.rows, read.became) == (3, {"train_iter": ["step", "loss", "dt"]})
+    assert (unread.became, unread.reason) == ({}, "this file's format has no such line")
+
+
+def test_the_command_line_prints_a_pattern_that_it_takes_back(path, capsys):
+    path.write_text(by_epoch("it's round {e}: q={t}"))
+    main(["explain", str(path)])
+    option = next(line for line in capsys.readouterr().out.splitlines() if "(?P<q>" in line)
+    assert main(["check", str(path), *shlex.split(option[option.index("--pattern") :])]) == 0

@@ -435,3 +435,13 @@ def test_eval_and_test_on_one_line_may_be_one_set(read):
 def test_a_round_is_an_epoch_only_in_a_file_without_epochs(read):
     assert column(read(by_epoch("Round {e}, loss {t}")), "train_epoch", "epoch") == ["1", "2", "3"]
     assert column(read(by_epoch("Round 7, epoch {e}, loss {t}")), "train_epoch", "round") == [7] * 3
+
+
+def test_a_heading_may_give_the_iteration(read):
+    log = read(by_epoch("Epoch {e}", "Batch 1/2", "  Loss: {v}", "Batch 2/2", "  Loss: {t}"))
+    assert column(log, "train_iter", "iter") == ["1/2", "2/2"] * 3
+
+
+def test_a_phase_may_be_a_verb(read):
+    log = read(by_epoch("Epoch {e} trained with loss: {t}.", "Epoch {e} evaluated with loss: {v}."))
+    assert (column(log, "train_epoch", "loss"), column(log, "val_epoch", "loss")) == (TRAIN, VAL)
