@@ -1,4 +1,4 @@
-"""Logs to numeric tables: our own lines, each read in a fresh process; events; a CSV; and many runs."""
+"""Logs to numeric tables: our own lines, each read in a fresh process; events; a CSV; and plain text."""
 
 import json
 import resource
@@ -13,8 +13,9 @@ from time import perf_counter
 import numpy as np
 import pandas as pd
 
-from meters import TrainMeter, ValMeter, read_log, read_runs
+from meters import TrainMeter, read_log
 from meters._meter.timing import timer
+from tests.benchmarks import other_writers
 from tests.benchmarks.rounds import alternate, duration, met, show
 
 EPOCHS, LINES_AN_EPOCH, ROUNDS = 200, 5000, 3
@@ -123,49 +124,12 @@ def events(folder):
     show("50,000 TensorBoard scalars", seconds, {"EventAccumulator": 1})
 
 
-def table(path):
-    frame = pd.DataFrame(
-        np.random.default_rng(0).random((50_000, 4)), columns=["loss", "lr", "grad_norm", "acc"]
-    )
-    frame.to_csv(path, index_label="step")
-    np.testing.assert_allclose(with_meters(path)["loss"], pd.read_csv(path)["loss"])
-    seconds = alternate(
-        {"meters": lambda: with_meters(path), "pandas.read_csv": lambda: pd.read_csv(path)}, ROUNDS
-    )
-    show("a CSV of 50,000 rows", seconds, {"pandas.read_csv": None})
-
-
-def many_runs(folder):
-    random = np.random.default_rng(0)
-    for run in range(500):
-        with TrainMeter(
-            max_epoch=10, log_period=1, sinks=folder / f"{run}/stats.jsonl", config={"seed": run}
-        ) as train:
-            val = ValMeter(train=train)
-            for epoch in range(10):
-                for loss in train.track((1 + random.random(98)).tolist(), epoch):
-                    train.update_stats(loss=loss, lr=0.1, mb_size=64)
-                train.log_epoch_stats()
-                val.update_stats(top1_err=100 * random.random())
-                val.log_epoch_stats()
-
-    def by_hand():
-        """Only the best of each run."""
-        frames = (pd.DataFrame(map(json.loads, path.read_text().splitlines())) for path in folder.glob("*/*"))
-        return [frame["top1_err"].min() for frame in frames]
-
-    assert sorted(read_runs(folder).table()["best"]) == sorted(by_hand())
-    seconds = alternate({"meters": lambda: read_runs(folder).table(), "json.loads and pandas": by_hand}, 2)
-    show("the table of 500 runs of 1,000 records", seconds, {"json.loads and pandas": None})
-
-
 def main():
-    own_lines("1,000,000 lines", write, 3)
+    own_lines("1,000,000 lines", write, 4)
     own_lines("200,000 lines whose iter and eta all differ", write_distinct, 4)
     with TemporaryDirectory() as folder:
         events(Path(folder, "events"))
-        table(Path(folder, "metrics.csv"))
-        many_runs(Path(folder, "sweep"))
+        other_writers.main(Path(folder))
     commands = {"meters": ["-m", "meters", "--help"], "python -c pass": ["-c", "pass"]}
     seconds = alternate(
         {

@@ -12,22 +12,24 @@ from meters.logs._decode.literals import NUMBER, TooDeep, UnreadableDict, read_d
 from meters.logs._files.lines import decode_line
 from meters.logs._keys import POSITION_KEYS, split_key
 
-_START = re.compile(r"""\s*\{\s*["']""")
+_START = re.compile(r"""(?:[ \t]*(?:#|//|```).*\n){0,20}\s*(?=\{\s*["'])""")  # Comments may come first.
 _LOSSES = re.compile(rf"""(?i)loss[\w/. -]{{0,40}}["']\s*:\s*\[\s*(?:"?(?:{NUMBER})|null|np\.|tensor)""")
 _POSITION = re.compile(r"""["'](?:epoch|step|global_step|iter|iteration)["']\s*:\s*[0-9]|\n\{""")
 
 
 def holds_lists(lines: Sequence[bytes]) -> bool:
     """Whether a file begins as one object with a list of losses, and not as rows that have such a list."""
-    text = decode_line(b"\n".join(lines)) if _START.match(decode_line(b"".join(lines[:20])[:256])) else ""
-    return bool(_LOSSES.search(text)) and not _POSITION.search(text.lstrip())
+    text = decode_line(b"\n".join(lines))
+    start = _START.match(text)
+    return bool(start and _LOSSES.search(text) and not _POSITION.search(text, start.end()))
 
 
 def read_lists(lines: Sequence[bytes], on_problem: OnProblem) -> list[Batch]:
     """A row's line is its place in the lists."""
-    text = decode_line(b"\n".join(lines)).lstrip()
+    text = decode_line(b"\n".join(lines))
+    start = _START.match(text)
     try:
-        data = read_dict(text, 0)[0]
+        data = read_dict(text[start.end() if start else 0 :], 0)[0]
     except (UnreadableDict, TooDeep) as error:
         on_problem(1, str(error))
         return []

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from meters.logs._decode.batch import Batch
+from meters.logs._decode.batch import Batch, typed_column, whole
 from meters.logs._decode.dtypes import durations
 from meters.logs._decode.item import Item
+from meters.logs._decode.literals import number_or_text
 from meters.logs._formats.base import Format, with_standard_names
 from meters.logs._formats.mmcv import type_by_mode
-from meters.logs._formats.normalise import TEXT_KEYS, converted
+from meters.logs._formats.normalise import TEXT_KEYS, converted, is_non_negative
 from meters.logs._formats.phases import Rows
 from meters.schemas._base import RecordDict
 from meters.schemas._records import MODEL_OF_TYPE
@@ -34,9 +35,9 @@ class PySlowFast(Format):
                 if kind := _type_of(first := rows.first()):
                     typed_by = "split" if "_type" not in first and declared_type(first) else "_type"
                     rows = rows.without(typed_by).rename(epoch="cur_epoch", iter="cur_iter")
+                    rows = _with_pycls_eta(rows).with_quoted_numbers(but=TEXT_KEYS)
                     yield Rows(
-                        with_standard_names(_with_pycls_eta(rows).with_quoted_numbers(but=TEXT_KEYS)),
-                        kind=kind,
+                        _with_whole_counts(rows) if "_v" in rows else with_standard_names(rows), kind=kind
                     )
 
 
@@ -67,7 +68,7 @@ def is_meters_record(data: RecordDict) -> bool:
 
 def declared_type(data: RecordDict) -> str | None:
     """The record type that the dict itself names, if any. Forks write `train_iter_ssl` or `Val_iter`."""
-    if is_meters_record(data):
+    if "_v" in data and type(data.get("_type")) is str and data["_type"] in MODEL_OF_TYPE:
         return str(data["_type"])
     given = data.get("_type", data.get("split"))
     match = _TYPE.fullmatch(given.lower()) if isinstance(given, str) else None
@@ -93,3 +94,18 @@ def _with_pycls_eta(batch: Batch) -> Batch:
         return batch
     seconds = np.array([x.groups() if x else (np.nan,) * 4 for x in matches], float) @ (86_400, 3600, 60, 1)
     return batch.assign(eta=converted(batch["eta"], seconds, ~np.isnan(seconds), durations))
+
+
+def _with_whole_counts(batch: Batch) -> Batch:
+    """Our own records, saved again by a tool that writes 3 as `3.0` or as `"3"`."""
+
+    def count(value: object) -> object:
+        number = number_or_text(value) if type(value) is str else value
+        return int(number) if is_non_negative(number) else value
+
+    nonfinite = [
+        {key: count(x) for key, x in each.items()} if type(each) is dict else each
+        for each in batch.columns.get("nonfinite", ())
+    ]
+    version = whole(batch["_v"]) if batch["_v"].dtype == float else None
+    return batch.assign(_v=version, nonfinite=typed_column(nonfinite) if nonfinite else None)

@@ -105,3 +105,16 @@ def test_what_per_class_writes_is_read(tmp_path, classes):
 def test_a_table_that_would_not_fit_in_memory_is_refused():
     with pytest.raises(ValueError, match=r"1,000,000,000 rows and 90,000 columns.*one record type"):
         frames.check_size(10**9, 90_000)
+
+
+@pytest.mark.parametrize("spell", [float, str])
+def test_our_records_saved_with_other_numbers_read_as_before(read, spell):
+    records = [
+        {"_type": "run_start", "_v": 1, "step": 0, "max_steps": 50},
+        {"_type": "train_iter", "_v": 1, "step": 10, "loss": 1.5, "nonfinite": {"loss": 2}},
+        {"_type": "run_end", "_v": 1, "step": 12, "finished": False},
+    ]
+    log = read(lines(*json.loads(json.dumps(records), parse_int=spell)))
+    assert json.dumps([each["step"] for each in log._dicts(None)]) == "[0, 10, 12]"
+    assert log.check().findings[-1].message == "stopped at step 12 of 50"
+    assert log.summary()["nonfinite"] == {"loss": 2}

@@ -103,7 +103,9 @@ def test_long_form_keeps_a_resume_and_tells_runs_and_splits_apart(read):
 HISTORY = {"loss": [2.0, math.nan], "val_loss": [2.5, 1.5], "best": 1.5}
 
 
-@pytest.mark.parametrize("text", [json.dumps(HISTORY), json.dumps(HISTORY, indent=2), repr(HISTORY)])
+@pytest.mark.parametrize(
+    "text", [json.dumps(HISTORY), json.dumps(HISTORY, indent=2), repr(HISTORY), f"```\n{HISTORY}\n```"]
+)
 def test_an_object_of_lists_has_a_row_for_each_epoch(read, text):
     log = read(text)
     assert values(log, "train_epoch", "epoch", "loss") == [("1", 2.0), ("2", None)]
