@@ -36,10 +36,10 @@ def write_text(path, rows):
                 f"2026-01-01 {step // 3600 % 24:02}:{step // 60 % 60:02}:{step % 60:02},{step % 997:03} INFO"
             )
             file.write(
-                f"{prefix} epoch {epoch} | step {step} | loss {loss:.6f} | lr {lr:.4e} | grad_norm {norm:.6f}\n"
+                f"{prefix} INFO epoch {epoch} | step {step} | loss {loss:.6f} | lr {lr:.4e} | grad_norm {norm:.6f}\n"
             )
             if val_loss == val_loss:
-                file.write(f"{prefix} validation | step {step} | loss {val_loss:.6f}\n")
+                file.write(f"{prefix} INFO validation | step {step} | loss {val_loss:.6f}\n")
 
 
 def with_meters(path):
