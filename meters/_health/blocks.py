@@ -9,6 +9,8 @@ from meters.schemas._base import RecordDict
 from meters.schemas._patterns import BLOCK_PREFIX
 
 _BASELINE_RECORDS = 9
+# Enough for a baseline and for the 10 records that `RiseRule` needs to notice a rise.
+KEPT_RECORDS = _BASELINE_RECORDS + 11
 _MIN_RISE = 2.0  # A block is named only if its norm has doubled.
 
 
@@ -16,8 +18,7 @@ class BlockNorms:
     """The latest records. Their norms are read only for a finding, since a model may have 100 blocks."""
 
     def __init__(self) -> None:
-        # Enough for a baseline and for the 10 records that `RiseRule` needs to notice a rise.
-        self._records: deque[tuple[Position, RecordDict]] = deque(maxlen=_BASELINE_RECORDS + 11)
+        self._records: deque[tuple[Position, RecordDict]] = deque(maxlen=KEPT_RECORDS)
 
     def add(self, position: Position, record: RecordDict) -> None:
         self._records.append((position, record))
@@ -54,6 +55,10 @@ def describe_first_nonfinite(record: RecordDict, counts: Mapping[str, int]) -> s
     if len(first) == len(trained) or (len(first) > 1 and first[-1] == list(trained)[-1]):
         return ""
     return f"The gradient turned non-finite first in {first[-1].removeprefix(BLOCK_PREFIX)}"
+
+
+def is_block_key(key: str) -> bool:
+    return key.startswith(BLOCK_PREFIX)
 
 
 def _block_keys(record: RecordDict) -> list[str]:

@@ -5,20 +5,30 @@ from collections.abc import Callable
 from operator import sub
 from statistics import median
 
-from meters._health.blocks import BlockNorms
+import numpy as np
+
+from meters._health.batch import Floats, Quiet, Rows, first_of
+from meters._health.blocks import KEPT_RECORDS, BlockNorms
 from meters._health.finding import ActiveFinding, Position, format_number
 from meters._health.nans import NanRule
 from meters._health.onset import DIVERGED_ADVICE, Onset
 from meters._health.rise_context import RiseContext
 from meters._health.spikes import SpikeRule
+from meters._health.windows import SortedWindows
 from meters.schemas._base import RecordDict
 
 _WINDOW = 10  # The loss's level is the median of this many records.
 _HOLD_RECORDS = 8  # A rise is a divergence once it has lasted this many records.
 _RISE_RATIO = 0.6  # Rise: the level exceeds its baseline by more than 60%.
+_RISE_OF_NOISE = 2.5  # A rise must also exceed 2.5 times the usual change between records.
 _RISE_OF_FALL = 0.1  # A rise must also exceed 10% of the fall so far: near zero, ratios mean little.
 _FALL_RATIO = 0.8  # A loss has fallen once it is below 80% of its first level.
+_MAX_OF_FIRST = 10  # A loss that has fallen has risen at 10 times its first level, however slowly.
+# The baseline is the median of 20 records, and its noise that of 30. Both are updated at every fifth.
+_BASELINE_WINDOW, _NOISE_WINDOW, _UPDATE_PERIOD = 20, 30, 5
+_BLOWUP_RECORDS = 3
 
+_PositionAt = Callable[[int], Position]  # From an index into the values that are being skipped.
 _FindOnset = Callable[[Position], Onset]  # From the first record that has risen.
 
 
@@ -26,7 +36,7 @@ class _Baseline:
     """The loss's level before the latest records, and the `limit` above which it has risen."""
 
     def __init__(self) -> None:
-        self._values: deque[float] = deque(maxlen=30)
+        self._values: deque[float] = deque(maxlen=_NOISE_WINDOW)
         self._count = 0
         self._first = self._lowest = self._highest = 0.0  # Of the levels so far.
         self.level, self.limit = 0.0, float("inf")
@@ -37,19 +47,52 @@ class _Baseline:
 
     @property
     def has_fallen(self) -> bool:
-        return self._first - self._lowest > (1 - _FALL_RATIO) * abs(self._first)
+        return self._is_fall_to(self._lowest)
+
+    @property
+    def is_set(self) -> bool:
+        return self._count >= _UPDATE_PERIOD
 
     def add(self, value: float) -> None:
         self._values.append(value)
         self._count += 1
-        if self._count % 5 == 0:
+        if self._count % _UPDATE_PERIOD == 0:
             self._update()
+
+    def least_limits(self, values: Floats) -> tuple[Floats, Callable[[int], None]]:
+        """A lower bound of `limit` after each of the values, and a function that adds the first few."""
+        history, earlier = np.append(self._values, values), len(self._values)
+        counts = np.arange(_UPDATE_PERIOD - self._count % _UPDATE_PERIOD, len(values) + 1, _UPDATE_PERIOD)
+        levels = SortedWindows.of(history, earlier + counts, _BASELINE_WINDOW).median()
+        changes = abs(history[1:] - history[:-1])
+        noise = SortedWindows.of(changes, earlier + counts - 1, _NOISE_WINDOW - 1).median()
+        limits = levels + np.maximum(_RISE_RATIO * abs(levels), _RISE_OF_NOISE * noise)
+        if self._lowest > 0 and self._is_fall_to(levels.min(initial=self._lowest)):
+            limits = np.minimum(limits, _MAX_OF_FIRST * self._first)
+
+        def advance(count: int) -> None:
+            updates = int(counts.searchsorted(count, "right"))
+            last = int(counts[updates - 1]) if updates else 0
+            if updates:
+                self._lowest = float(levels[:updates].min(initial=self._lowest))
+                self._highest = float(levels[:updates].max(initial=self._highest))
+                self._values.extend(values[:last][-_NOISE_WINDOW:].tolist())
+                self._count += last
+                self._update()
+            for value in values[last:count].tolist():
+                self.add(value)
+
+        updates_so_far = (np.arange(1, len(values) + 1) + self._count % _UPDATE_PERIOD) // _UPDATE_PERIOD
+        return np.append(self.limit, limits)[updates_so_far], advance
+
+    def _is_fall_to(self, level: float) -> bool:
+        return self._first - level > (1 - _FALL_RATIO) * abs(self._first)
 
     def _update(self) -> None:
         values = list(self._values)
-        latest = sorted(values[-20:])
+        latest = sorted(values[-_BASELINE_WINDOW:])
         base = self.level = median(latest)
-        if self._count == 5:
+        if self._count == _UPDATE_PERIOD:
             self._first = self._highest = self._lowest = max(base, median(values[:3]))
         self._highest, self._lowest = max(self._highest, base), min(self._lowest, base)
         noise = median(map(abs, map(sub, values[1:], values)))
@@ -57,11 +100,11 @@ class _Baseline:
         # A loss that isn't falling, such as a GAN's, may swing twice as far as it already has.
         is_falling = fall > 3 * noise and base - self._lowest < fall / 4
         swing = 0.0 if is_falling else 2 * (self._highest - self._lowest)
-        self.limit = base + max(_RISE_RATIO * abs(base), 2.5 * noise, _RISE_OF_FALL * fall, swing)
+        self.limit = base + max(_RISE_RATIO * abs(base), _RISE_OF_NOISE * noise, _RISE_OF_FALL * fall, swing)
         # Where batches are either easy or hard, the median flips from one kind to the other.
         self.limit = max(self.limit, latest[len(latest) * 4 // 5])
         if self._lowest > 0 and self.has_fallen:  # Cap the limit, or a slow climb would keep raising it.
-            self.limit = min(self.limit, max(10 * self._first, self._lowest + 10 * noise))
+            self.limit = min(self.limit, max(_MAX_OF_FIRST * self._first, self._lowest + 10 * noise))
             self.level = min(base, self._first) if self.limit <= base else base
 
 
@@ -96,6 +139,39 @@ class RiseRule:
             return active and onset.finding("spike", self._key, f"{what}, and came back")
         self._held += 1
         return self._judge(onset) if self._held >= _HOLD_RECORDS else None
+
+    @property
+    def has_risen(self) -> bool:
+        return self._onset is not None
+
+    @property
+    def can_skip(self) -> bool:
+        """Not while a rise waits for its verdict."""
+        if self._onset is None:
+            return self._baseline.is_set
+        return self.active is not None and self.active.kind == "diverged"
+
+    def quiet(self, values: Floats, position_at: _PositionAt) -> Quiet:
+        """The records before the loss may rise; or once it has diverged, before it comes back."""
+        history, onset = np.append([x for x, _ in self._recent], values), self._onset
+        if onset is None:
+            limits, advance_baseline = self._baseline.least_limits(history[: len(values)])
+            events = np.flatnonzero(values > limits)
+            if len(events):
+                events = events[_levels_after(history, events) > limits[events]]
+        else:
+            events = np.flatnonzero(_levels_after(history, np.arange(len(values))) < self._baseline.halfway)
+
+        def advance(count: int) -> None:
+            latest = range(max(count - _WINDOW, 0), count)
+            self._recent.extend((values.item(index), position_at(index)) for index in latest)
+            if onset is None:
+                advance_baseline(count)
+            else:
+                self._held += count
+                self._judge(onset)
+
+        return Quiet(first_of(events, len(values)), advance)
 
     def add_val(self) -> None:
         """A val pass may show that a rise does no harm, even after it was reported."""
@@ -141,6 +217,11 @@ class RiseRule:
         self._baseline, self._onset, self.active = _Baseline(), None, None
 
 
+def _levels_after(history: Floats, rows: Rows) -> Floats:
+    """`history` has a full window before the first row."""
+    return SortedWindows.of(history, rows + _WINDOW + 1, _WINDOW).median()
+
+
 class BlowupRule:
     """A loss that grows from the first record, and so has no baseline for `RiseRule`."""
 
@@ -157,12 +238,26 @@ class BlowupRule:
             self._onset, self._count, self.active = None, 0, None
             return None
         self._onset, self._count = self._onset or self._find_onset(position), self._count + 1
-        if self._count >= 3:
+        if self._count >= _BLOWUP_RECORDS:
             what = (
                 f"{self._key} has risen to {format_number(value)}, from {format_number(first)} at the start"
             )
             self.active = self._onset.finding("diverged", self._key, what, DIVERGED_ADVICE)
-        return self.active if self._count == 3 else None
+        return self.active if self._count == _BLOWUP_RECORDS else None
+
+    @property
+    def can_skip(self) -> bool:
+        return self._first is not None and (self._onset is None or self.active is not None)
+
+    def quiet(self, values: Floats, position_at: _PositionAt) -> Quiet:
+        """The records before the loss crosses the limit, either way."""
+        first = self._first or 0.0
+        is_above = (values > _blowup_limit(first)) & (first > 0)
+
+        def advance(count: int) -> None:
+            self.add(position_at(count - 1), values.item(count - 1))
+
+        return Quiet(first_of(np.flatnonzero(is_above != (self.active is not None)), len(values)), advance)
 
 
 def _blowup_limit(first: float) -> float:
@@ -193,6 +288,37 @@ class MainLossRules:
         elif rise and rise.kind == "spike":
             found.append(rise)
         return found
+
+    @property
+    def can_skip(self) -> bool:
+        return self._spikes.can_skip and self._rise.can_skip and self._blowup.can_skip
+
+    @property
+    def has_risen(self) -> bool:
+        """If so, a val pass may change the verdict."""
+        return self._rise.has_risen
+
+    def skip(
+        self, values: Floats, peaks: Floats, record_at: Callable[[int], tuple[Position, RecordDict]]
+    ) -> int:
+        """Passes the finite losses before the first at which something may happen. Returns how many."""
+        latest: dict[int, tuple[Position, RecordDict]] = {}
+
+        def position_at(index: int) -> Position:
+            return latest[index][0]
+
+        spikes = self._spikes.quiet(values, peaks)
+        values = values[: spikes.length]
+        others = self._rise.quiet(values, position_at), self._blowup.quiet(values, position_at)
+        count = min(each.length for each in others)
+        if count:
+            for index in range(max(count - KEPT_RECORDS, 0), count):
+                latest[index] = record_at(index)
+                self._blocks.add(*latest[index])
+            self.nans.add(position_at(count - 1), values.item(count - 1))
+            for each in (spikes, *others):
+                each.advance(count)
+        return count
 
     def add_nonfinite(self, onset: Onset, count: int) -> list[ActiveFinding]:
         spike = self._spikes.finish()

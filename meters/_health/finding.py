@@ -9,6 +9,9 @@ from meters.schemas._base import RecordDict
 from meters.schemas._fields import read_progress
 from meters.schemas._patterns import BLOCK_PREFIX
 
+LARGEST = 1e300  # Sums of larger numbers overflow, so the rules take them for infinite.
+LARGEST_COUNT = 2**53  # A float can't tell larger ones apart.
+
 FindingKind = Literal[
     "diverged",
     "spike",
@@ -44,19 +47,18 @@ class Position(NamedTuple):
     iter: int | None = None
     max_epoch: int | None = None
     epoch_iters: int | None = None
+    epochs_done: float | None = None
 
     @classmethod
     def of(cls, record: RecordDict) -> "Position":
-        step, epoch, iteration = record.get("step"), record.get("epoch"), record.get("iter")
+        epoch, iteration = record.get("epoch"), record.get("iter")
         epoch, max_epoch = _progress(epoch) if type(epoch) is str else (None, None)
         iteration, epoch_iters = _progress(iteration) if type(iteration) is str else (None, None)
-        return cls(step if type(step) is int else None, epoch, iteration, max_epoch, epoch_iters)
+        step, epochs_done = whole_number(record.get("step")), finite_number(record.get("epochs_done"))
+        return cls(step, epoch, iteration, max_epoch, epoch_iters, epochs_done)
 
     def is_before(self, other: "Position") -> bool:
-        """A train record that is before the previous one is a restart, for the health rules and `watch`.
-
-        Tables, summaries and plots use the rule in `logs/_analysis/restarts.py`.
-        """
+        """The order within one attempt. What is a restart, and what it discards, is in `restarts.py`."""
         if self.step is not None and other.step is not None:
             return self.step < other.step
         if self.epoch != other.epoch:
@@ -90,7 +92,13 @@ class ActiveFinding(NamedTuple):
 
 
 def finite_number(value: Any) -> float | None:
-    return value if (type(value) is float or type(value) is int) and -1e300 < value < 1e300 else None
+    return value if (type(value) is float or type(value) is int) and -LARGEST < value < LARGEST else None
+
+
+def whole_number(value: Any) -> int | None:
+    """JSON has one kind of number, so `10.0` is a step too."""
+    is_small = (type(value) is int or type(value) is float) and -LARGEST_COUNT < value < LARGEST_COUNT
+    return int(value) if is_small and value % 1 == 0 else None
 
 
 def format_number(value: float) -> str:

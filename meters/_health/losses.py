@@ -3,8 +3,11 @@
 from collections import deque
 from statistics import median
 
+from meters._health.batch import MIN_STRETCH, TRAIN_TYPES, Batch, Rows, next_row, rows_in, skip_or_add
+from meters._health.blocks import is_block_key
 from meters._health.divergence import MainLossRules
 from meters._health.finding import ActiveFinding, Position, finite_number, is_loss, loss_key
+from meters._health.loss_columns import LossColumns
 from meters._health.nans import (
     NANS_TO_REPORT,
     NanOnsets,
@@ -15,23 +18,25 @@ from meters._health.nans import (
 )
 from meters._health.onset import Onset
 from meters._health.overfit import OverfitRule
+from meters._health.restarts import Checkpoint
 from meters._health.rise_context import REWARD_KEYS, metric_sign
 from meters.schemas._base import RecordDict
 from meters.schemas._patterns import is_gradient_norm
 
 _MAX_RULES = 32  # Bounds memory: the most val sets, and the most secondary losses.
-_CONTEXT_KEYS = frozenset({"nonfinite_step", "ranks", "lr", *REWARD_KEYS})
+_TRAIN_WINDOW = 9  # A val pass is compared with the median of this many train losses.
+_KEYS = frozenset({"_type", "_v", "name", "nonfinite", "nonfinite_step", "ranks", "lr", *REWARD_KEYS})
 
 
-def decides_divergence(key: str) -> bool:
-    """Whether this key can change a run's status. The blocks' gradient norms only add to a message."""
-    return "loss" in key.lower() or key in _CONTEXT_KEYS or metric_sign(key) != 0
+def reads(key: str) -> bool:
+    return "loss" in key.lower() or key in _KEYS or is_gradient_norm(key) or metric_sign(key) != 0
 
 
 class LossRules:
     def __init__(self, main: MainLossRules | None = None, kind: str | None = None) -> None:
         self.main, self.kind = main, kind  # The main loss, and the type of the records that it is read from.
-        self._recent: deque[float] = deque(maxlen=9)
+        self._recent: deque[float] = deque(maxlen=_TRAIN_WINDOW)
+        self._position = Position()  # Of the last train record.
         self._onsets = NanOnsets()
         self._others: dict[tuple[str, str], NanRule] = {}  # By phase and key, or type and name.
         self._overfits: dict[tuple[str, str], OverfitRule] = {}
@@ -40,6 +45,7 @@ class LossRules:
         """Follows the loss of iteration records; until one has had a loss, that of epoch records."""
         kind, main = record["_type"], self.main
         self._onsets.add(position, record)
+        self._position = position
         if self.kind == "train_iter" and kind != self.kind:
             return self._add_epoch_record(position)
         if (main is None or kind != self.kind) and (key := loss_key(record)):
@@ -56,6 +62,9 @@ class LossRules:
         key, name = loss_key(record), None if record.get("name") is None else str(record["name"])
         if self.main is None or not self._recent:
             return []
+        # Our val meter's step may count its own batches.
+        step = self._position.step if "_v" in record or position.step is None else position.step
+        position = Position(step, position.epoch or self._position.epoch)
         train_loss = median(self._recent) if self.kind == "train_iter" else self._recent[-1]
         self.main.add_val(record, train_loss)
         if key is None:
@@ -70,6 +79,29 @@ class LossRules:
             return []
         return self._overfits.setdefault(rule_id, OverfitRule(key, name)).add(position, value, train_loss)
 
+    def add_batch(self, batch: Batch, rows: Rows) -> list[ActiveFinding]:
+        """`rows` are train records and val passes. Returns the spikes, and may leave out other findings."""
+        found: list[ActiveFinding] = []
+        columns: LossColumns | None = None
+
+        def add(index: int) -> None:
+            record, position = batch.record(row := rows.item(index), reads), batch.position(row)
+            found.extend(
+                (self.add_train if record["_type"] in TRAIN_TYPES else self.add_val)(record, position)
+            )
+
+        def skip(start: int, stop: int) -> int:
+            nonlocal columns
+            if not self._can_skip():
+                return start
+            key = self.main.key if self.main else None
+            if columns is None or (columns.key, columns.kind) != (key, self.kind):
+                columns = LossColumns(batch, rows, key, self.kind, follows_counts=not self._onsets.is_idle)
+            return self._skip(columns, start, stop, found)
+
+        skip_or_add(0, len(rows), skip, add)
+        return found
+
     def current(self) -> list[ActiveFinding]:
         """The findings active at the last record. A NaN spreads to every loss, so one divergence is kept."""
         active = self.main.current() if self.main else None
@@ -77,11 +109,58 @@ class LossRules:
             active = next((each.active for each in self._others.values() if each.active), active)
         return [each for each in (active, *(rule.active for rule in self._overfits.values())) if each]
 
-    def resumed_at(self, position: Position) -> "LossRules":
-        """New rules for a resumed run. A divergence from before the checkpoint is kept."""
+    def resumed_at(self, checkpoint: Checkpoint) -> "LossRules":
+        """The rules for a resumed run. A divergence from before the checkpoint is kept."""
+        if not checkpoint.discards(self._position):  # No work was lost, as where only the steps start again.
+            self._onsets = NanOnsets()
+            return self
         active = self.main.current() if self.main else None
-        is_kept = active and active.kind == "diverged" and active.position.is_before(position)
+        is_kept = active and active.kind == "diverged" and not checkpoint.discards(active.position)
         return LossRules(self.main, self.kind) if is_kept else LossRules()
+
+    def _can_skip(self) -> bool:
+        if any(phase == "train" and rule.active for (phase, _), rule in self._others.items()):
+            return False
+        return self.main is None or self.main.nans.active is not None or self.main.can_skip
+
+    def _skip(self, columns: LossColumns, start: int, stop: int, found: list[ActiveFinding]) -> int:
+        """Passes a stretch in which the main loss is uneventful, or else stays NaN."""
+        main, is_nan = self.main, self.main is not None and self.main.nans.active is not None
+        stop = next_row(columns.recoveries if is_nan else columns.nans, start, stop)
+        if main and main.has_risen and not is_nan:
+            stop = next_row(columns.val_passes, start, stop)
+        if stop - start < MIN_STRETCH:
+            return start
+        first, end = columns.finite.searchsorted([start, stop]).tolist()
+        if main and first < end:
+            finite = columns.finite[first:end]
+            count = main.skip(
+                columns.values[first:end],
+                columns.peaks[first:end],
+                lambda index: columns.at(finite.item(index), is_block_key),
+            )
+            stop = finite.item(count) if count < len(finite) else stop
+        if main:
+            main.context.warm_up.add_all(columns.rates(start, stop))
+            main.context.reward.add_all(columns.rewards(start, stop).tolist())
+        for (phase, key), rule in self._others.items():
+            if phase == "train" and (last := columns.last_finite(key, start, stop)):
+                rule.add(*last)
+        for index, times in columns.counted(start, stop):
+            self._onsets.add(*columns.at(index, reads), times)
+        for index in rows_in(columns.val_passes, start, stop).tolist():
+            self._pass_train_records(columns, start, index)
+            position, record = columns.at(index, reads)
+            found += self.add_val(record, position)
+            start = index
+        self._pass_train_records(columns, start, stop)
+        return stop
+
+    def _pass_train_records(self, columns: LossColumns, start: int, stop: int) -> None:
+        """Keeps up what a val pass is compared with."""
+        first, end = columns.finite.searchsorted([start, stop]).tolist()
+        self._recent.extend(columns.values[max(first, end - _TRAIN_WINDOW) : end].tolist())
+        self._position = columns.last_train_position(start, stop) or self._position
 
     def _add_main(self, rule: MainLossRules, record: RecordDict, position: Position) -> list[ActiveFinding]:
         value = finite_number(record[rule.key])

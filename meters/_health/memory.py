@@ -7,6 +7,7 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
+from meters._health.batch import Batch, Rows
 from meters._health.finding import ActiveFinding, Position, finite_number, format_number
 from meters._health.progress import RunProgress
 from meters.schemas._base import RecordDict
@@ -17,6 +18,10 @@ _MIN_READINGS = 24
 # The minimum growth, in GiB and as a fraction of the level. RAM is the whole machine's, and so noisier.
 _MIN_GROWTH = {"ram_process": (0.05, 0.05), "gpu_mem": (0.1, 0.05), "RAM": (1.0, 0.2)}
 _ADVICE = "Look for a list that keeps tensors, or a loss that is kept with its graph"
+
+
+def reads(key: str) -> bool:
+    return key in _MIN_GROWTH or key in ("timestamp", "gpu_total")
 
 
 class _MemoryReading(NamedTuple):
@@ -34,15 +39,20 @@ class MemoryGrowthRule:
         self._count, self._stride = 0, 1
         self._is_reported = False
 
-    def add(self, position: Position, record: RecordDict, progress: RunProgress) -> list[ActiveFinding]:
-        """A warm-up looks like a leak, so early in a run growth is reported only if RAM is nearly full."""
+    def add(
+        self, position: Position, record: RecordDict, progress: RunProgress | None
+    ) -> list[ActiveFinding]:
+        """A warm-up looks like a leak, so early in a run growth is reported only if RAM is nearly full.
+
+        Without `progress`, nothing is reported before `current` is asked.
+        """
         self._count += 1
         if self._count % self._stride:
             return []
         self._readings.append(reading := _read(self._count, position, record))
         if len(self._readings) == _MAX_READINGS:
             self._readings, self._stride = self._readings[1::2], 2 * self._stride
-        if self._is_reported or len(self._readings) % 8:
+        if progress is None or self._is_reported or len(self._readings) % 8:
             return []
         is_late = self._count >= 500 if progress.fraction_done is None else progress.fraction_done >= 0.5
         is_full = reading.total is not None and reading.used["RAM"] > 0.85 * reading.total
@@ -50,6 +60,15 @@ class MemoryGrowthRule:
             return []
         self._is_reported = True
         return [active]
+
+    def add_batch(self, batch: Batch, rows: Rows) -> None:
+        """Reads only the records that would be kept."""
+        earlier, self._count = self._count, self._count + len(rows)
+        while self._count // self._stride >= _MAX_READINGS:
+            self._readings, self._stride = self._readings[1::2], 2 * self._stride
+        for count in range(self._stride * (len(self._readings) + 1), self._count + 1, self._stride):
+            row = rows.item(count - earlier - 1)
+            self._readings.append(_read(count, batch.position(row), batch.record(row, reads)))
 
     def current(self) -> ActiveFinding | None:
         return next((active for key in _MIN_GROWTH for active in self._growths(key)), None)

@@ -52,19 +52,26 @@ class NanOnsets:
         self._previous: RecordDict = {}
         self._previous_step: int | None = None
 
-    def add(self, position: Position, record: RecordDict) -> None:
+    @property
+    def is_idle(self) -> bool:
+        """Whether a record without counts changes nothing but which record came last."""
+        return not (self._onsets or self.new_counts or self._this_epoch)
+
+    def add(self, position: Position, record: RecordDict, times: int = 1) -> None:
+        """With `times`, it is the last of so many iteration records that repeat the previous one's counts."""
         if self._onsets or self.new_counts or record.get("nonfinite") or record["_type"] != "train_iter":
-            self._add_counts(position, record)
+            self._add_counts(position, record, times)
         self._previous, self._previous_step = record, position.step
 
     def onset(self, key: str, position: Position) -> Onset:
         """In another tool's log, which has no counts, it is the record at `position`."""
         return self._onsets.get(key) or Onset(position)
 
-    def _add_counts(self, position: Position, record: RecordDict) -> None:
+    def _add_counts(self, position: Position, record: RecordDict, times: int) -> None:
         counts = nonfinite_counts(record)
         if record["_type"] == "train_iter":
-            self._this_epoch.update(counts)
+            for key, count in counts.items():
+                self._this_epoch[key] += times * count
             kept = {}
         else:
             # An epoch's counts include those of its iteration records. The rest came after the last of them.

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from meters._health.finding import ActiveFinding, FindingKind, Position, finite_number
+from meters._health.finding import ActiveFinding, FindingKind, Position, whole_number
 from meters.schemas._base import RecordDict
 
 DIVERGED_ADVICE = "Look at the learning rate and the gradient norm before it"
@@ -19,5 +19,4 @@ class Onset(NamedTuple):
 
 
 def step_in(record: RecordDict, key: str) -> int | None:
-    step = finite_number(record.get(key))
-    return int(step) if step is not None and step == int(step) else None
+    return whole_number(record.get(key))

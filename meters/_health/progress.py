@@ -5,6 +5,9 @@ from collections import deque
 from statistics import median
 from typing import Literal
 
+import numpy as np
+
+from meters._health.batch import Batch, Mask, Rows, first_of, whole_numbers
 from meters._health.finding import ActiveFinding, Position, finite_number
 from meters._health.total import DistanceToTotal, starts_training
 from meters.schemas._base import RecordDict
@@ -13,6 +16,26 @@ Status = Literal["crashed", "hung", "diverged", "finished", "running", "stopped"
 
 _MIN_STALE = 600.0
 _STALE_WITHOUT_TIMES = 3600.0  # Seconds, for a log without timestamps.
+_MAX_GAPS = 500
+_KEYS = frozenset(
+    {
+        "_type",
+        "_v",
+        "timestamp",
+        "dt",
+        "elapsed",
+        "eta",
+        "epochs_done",
+        "error",
+        "finished",
+        "max_steps",
+        "is_best",
+    }
+)
+
+
+def reads(key: str) -> bool:
+    return key in _KEYS
 
 
 class RunProgress:
@@ -30,11 +53,26 @@ class RunProgress:
         # The last val pass, if it was no best and no log point has followed it; and the step before it.
         self._no_best: Position | None = None
         self._step_before_no_best = 0
-        self._gaps: deque[float] = deque(maxlen=500)
+        self._gaps: deque[float] = deque(maxlen=_MAX_GAPS)
 
     def add(self, record: RecordDict, position: Position) -> None:
-        kind = record["_type"]
         self._add_time(record, position)
+        self._add_position(record, position)
+
+    def skip(self, batch: Batch, rows: Rows) -> int:
+        """Passes these rows, none of which starts or ends a run, or the first few. Returns how many."""
+        is_train = batch.of_type(*(kind for kind in batch.types if kind.startswith("train")))[rows]
+        if not self.train or self._finished is not None:  # Then any train record matters.
+            count = first_of(np.flatnonzero(is_train), len(rows))
+            rows, is_train = rows[:count], is_train[:count]
+        if len(rows):
+            self._add_times(batch, rows, is_train)
+            for row in _rows_that_last(batch, rows, is_train):
+                self._add_position(batch.record(row, reads), batch.position(row))
+        return len(rows)
+
+    def _add_position(self, record: RecordDict, position: Position) -> None:
+        kind = record["_type"]
         if kind.startswith("train"):
             self._add_train(record, position)
         elif kind == "run_start":
@@ -64,6 +102,23 @@ class RunProgress:
                 self.position.step or self.position.iter or 0
             )
             self._gaps.append(dt * max(iterations, 1))
+
+    def _add_times(self, batch: Batch, rows: Rows, is_train: Mask) -> None:
+        """`_add_time` for many records."""
+        times, gaps = batch.numbers("timestamp")[rows], np.full(len(rows), np.nan)
+        timed = np.flatnonzero(~np.isnan(times))
+        if len(timed):
+            waits = times[timed] - np.append(np.nan if self.time is None else self.time, times[timed[:-1]])
+            gaps[timed], self.time = np.where(waits > 0, waits, np.nan), float(times[timed[-1]])
+        if len(timed) < len(rows):
+            train = rows[is_train]
+            steps = np.nan_to_num(whole_numbers(batch.numbers("step")[train]))
+            counts = np.where(steps != 0, steps, np.nan_to_num(batch.numbers("iter")[train]))
+            iterations = np.diff(counts, prepend=self.position.step or self.position.iter or 0)
+            dt = batch.numbers("dt")[train]
+            by_dt = np.isnan(times[is_train]) & batch.of_type("train_iter")[train] & (dt != 0)
+            gaps[np.flatnonzero(is_train)[by_dt]] = (dt * np.maximum(iterations, 1))[by_dt]
+        self._gaps.extend(gaps[~np.isnan(gaps)][-_MAX_GAPS:].tolist())
 
     def _add_train(self, record: RecordDict, position: Position) -> None:
         # A trainer may write its last records after the user's own `close(finished=)`.
@@ -169,8 +224,24 @@ class RunProgress:
 
     def _is_at_last_log_point(self) -> bool:
         """For logs whose length only the ETA gives: whether it is less than the time between records."""
-        _, epoch, _, max_epoch, epoch_iters = self.position
+        _, epoch, _, max_epoch, epoch_iters, _ = self.position
         is_short = epoch != max_epoch or epoch_iters or self._total.is_epoch_cut_short()
         if self.eta is None or not self._gaps or (max_epoch and is_short):
             return False
         return self.eta < median(self._gaps)
+
+
+def _rows_that_last(batch: Batch, rows: Rows, is_train: Mask) -> list[int]:
+    """Those that leave a trace in the state. Adding only these gives the same as adding all."""
+    train = rows[is_train]
+    log_points = train[batch.of_type("train_iter")[train]]
+    kept = [train[:1], train[-1:], log_points[-2:], rows[~is_train][-1:]]
+    for last_val in rows[batch.of_type("val_epoch")[rows]][-1:]:
+        kept += [np.array([last_val]), train[train < last_val][-1:]]
+    epochs = np.fmax(batch.numbers("epoch")[train], -1)
+    for last_of_epoch in np.flatnonzero(epochs[1:] != epochs[:-1])[-1:]:
+        kept += [
+            train[last_of_epoch : last_of_epoch + 2],
+            log_points[log_points <= train[last_of_epoch]][-1:],
+        ]
+    return sorted(set(np.concatenate(kept).tolist()))

@@ -8,10 +8,13 @@ from operator import sub
 from statistics import fmean
 from typing import Literal, NamedTuple
 
+import numpy as np
+
+from meters._health.batch import Floats, first_of
 from meters._health.finding import finite_number, loss_key
 from meters.schemas._base import RecordDict
 
-REWARD_KEYS = ("reward", "mean_reward", "reward_mean", "reward/mean")
+REWARD_KEYS = ("reward", "mean_reward", "reward_mean", "reward/mean", "rollout/ep_rew_mean")
 
 _HIGHER_IS_BETTER = r"acc(uracy)?(@?1)?|top[-_]?1|m?ap(_?[\d.:-]+)?|m?_?iou|dice|f1|auc|auroc|bleu|reward"
 _LOWER_IS_BETTER = r"err(or)?|wer|cer"
@@ -43,6 +46,22 @@ class WarmUp:
         # A single step up is a change of the rate, and no warm-up.
         is_warm_up = self.is_rising and self._rises > 1 and not self._has_fallen
         self.records_since = 0 if is_warm_up else self.records_since + 1
+
+    def add_all(self, rates: Floats) -> None:
+        if self._rate is None and len(rates):
+            self._rate, rates = float(rates[0]), rates[1:]
+        if self._rate is None or not len(rates):
+            return
+        changes = rates - np.concatenate(([self._rate], rates[:-1]))
+        first_fall = 0 if self._has_fallen else first_of(np.flatnonzero(changes < 0), len(rates))
+        rises = np.flatnonzero(changes[:first_fall] > 0)  # Later ones no longer count.
+        self._rises += len(rises)
+        if len(rises) and self._rises > 1:
+            self.records_since = len(rates) - 1 - int(rises[-1])
+        else:
+            self.records_since += len(rates)
+        self._rate, self.is_rising = float(rates[-1]), bool(changes[-1] > 0)
+        self._has_fallen = first_fall < len(rates)
 
 
 class _ValPass(NamedTuple):
@@ -90,13 +109,16 @@ class RewardTrend:
         self._count = 0
         self._first, self._best = 0.0, -math.inf  # Means of a window.
 
-    def add(self, reward: float) -> None:
-        self._recent.append(reward)
-        self._count += 1
-        if self._count % _REWARD_WINDOW == 0:
-            mean = self._mean()
-            self._first = mean if self._count == _REWARD_WINDOW else self._first
-            self._best = max(self._best, mean)
+    def add_all(self, rewards: list[float]) -> None:
+        start = 0
+        while start < len(rewards):
+            part = rewards[start : start + _REWARD_WINDOW - self._count % _REWARD_WINDOW]
+            self._recent += part
+            self._count, start = self._count + len(part), start + len(part)
+            if self._count % _REWARD_WINDOW == 0:
+                mean = self._mean()
+                self._first = mean if self._count == _REWARD_WINDOW else self._first
+                self._best = max(self._best, mean)
 
     @property
     def holds_up(self) -> bool:
@@ -120,7 +142,7 @@ class RiseContext:
             self.warm_up.add(rate)
         for key in REWARD_KEYS:
             if key in record and (reward := finite_number(record[key])) is not None:
-                self.reward.add(reward)
+                self.reward.add_all([reward])
                 break
 
     def is_learning_above(self, train_loss: float) -> bool:

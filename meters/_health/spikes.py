@@ -2,10 +2,15 @@
 
 import math
 from collections import deque
+from typing import Any
 
+import numpy as np
+
+from meters._health.batch import Floats, Quiet, Rows, first_of
 from meters._health.blocks import BlockNorms
 from meters._health.finding import ActiveFinding, Position, finite_number, format_number
 from meters._health.onset import DIVERGED_ADVICE, Onset, step_in
+from meters._health.windows import SortedWindows
 from meters.schemas._base import RecordDict
 
 _LEVEL_WINDOW = 9  # The loss's level is the median of this many records.
@@ -15,6 +20,9 @@ _MIN_SIGNED_RATIO = 5.0  # For a loss that is zero or negative at times, whose l
 # Loss noise is multiplicative, so it is measured on log(peak / level). A spike's must exceed
 # median + 3 * (95th percentile - median) + 0.15, of the earlier records'.
 _NOISE_WIDTHS, _MARGIN = 3.0, 0.15
+_NOISE_WINDOW, _MIN_NOISE_RECORDS = 200, 3
+_CACHED_SHARE = 20  # The threshold is kept for a twentieth of its records, since a noisy loss asks on most.
+_ROUNDING = 1e-9  # NumPy's logarithm may differ from `math.log` in the last digit.
 # Near zero, one hard sample multiplies a batch's loss. There, a spike must reach 25% of the first loss.
 _NEAR_ZERO = 0.1  # Of the first loss.
 _SPIKE_OF_FIRST = 0.25
@@ -27,7 +35,7 @@ class SpikeRule:
     def __init__(self, key: str, blocks: BlockNorms) -> None:
         self._key, self._blocks = key, blocks
         self._recent: deque[float] = deque(maxlen=_LEVEL_WINDOW)
-        self._ratios: deque[float] = deque(maxlen=200)  # Of earlier records, without the spikes.
+        self._ratios: deque[float] = deque(maxlen=_NOISE_WINDOW)  # Of earlier records, without the spikes.
         self._threshold, self._threshold_age = math.inf, 0
         self._first: float | None = None
         self._peak = self._level = self._last = 0.0
@@ -60,6 +68,50 @@ class SpikeRule:
         self._first = value if self._first is None else self._first
         recent.append(value)
         return found
+
+    @property
+    def can_skip(self) -> bool:
+        return self.jump is None and len(self._recent) == _LEVEL_WINDOW
+
+    def quiet(self, values: Floats, peaks: Floats) -> Quiet:
+        """The records before the first jump: `_is_jump` for all of them at once."""
+        history = np.append(self._recent, values)
+        ordered = SortedWindows.of(history, np.arange(_LEVEL_WINDOW, len(history)), _LEVEL_WINDOW).values
+        level, is_positive = ordered[:, _LEVEL_WINDOW // 2], ordered[:, 0] > 0
+        scale = np.where(is_positive, level, np.maximum(abs(level), ordered[:, -1] - ordered[:, 0]))
+        rows, rise = np.flatnonzero(scale), peaks - level
+        ratios = 1 + rise / scale
+        is_high = (ratios > np.where(is_positive, _MIN_RATIO, _MIN_SIGNED_RATIO)) & self._is_large(
+            rise, scale
+        )
+        # From here on, indices are into `ratios`, which go on from those that the rule holds.
+        earlier, ratios = len(self._ratios), np.append(self._ratios, ratios[rows])
+        high = np.flatnonzero(is_high[rows]) + earlier
+        updates = self._threshold_updates(high)
+        thresholds = np.append(self._threshold, _thresholds_before(ratios, updates))
+        jumps = high[~(np.log(ratios[high]) < thresholds[updates.searchsorted(high, "right")] - _ROUNDING)]
+
+        def advance(count: int) -> None:
+            end = earlier + int(rows.searchsorted(count))
+            self._threshold_age += end - earlier
+            for update in updates[updates < end][-1:].tolist():
+                self._threshold = _threshold_of(sorted(ratios[:update][-_NOISE_WINDOW:].tolist()))
+                self._threshold_age = end - update
+            self._ratios.extend(ratios[earlier:end][-_NOISE_WINDOW:].tolist())
+            self._recent.extend(values[:count][-_LEVEL_WINDOW:].tolist())
+            self._last = self._recent[-1]
+
+        return Quiet(first_of(rows[jumps[:1] - earlier], len(values)), advance)
+
+    def _threshold_updates(self, asking: Rows) -> Rows:
+        """Those of the records that would find the cached threshold too old."""
+        asking = asking[asking >= _MIN_NOISE_RECORDS]
+        oldest = asking - np.minimum(asking, _NOISE_WINDOW) // _CACHED_SHARE
+        last, updates = len(self._ratios) - self._threshold_age, []
+        for index, oldest_allowed in zip(asking.tolist(), oldest.tolist(), strict=True):
+            if last < oldest_allowed:
+                updates.append(last := index)
+        return np.array(updates, np.intp)
 
     def finish(self) -> ActiveFinding | None:
         """Ends a jump that has come back, and returns it."""
@@ -110,18 +162,39 @@ class SpikeRule:
         self._threshold_age += 1
         return False
 
-    def _is_large(self, rise: float, level: float) -> bool:
+    def _is_large(self, rise: Any, level: Any) -> Any:
+        """For numbers or arrays."""
         first = abs(self._first or 0.0)
-        return level > _NEAR_ZERO * first or rise > min(_SPIKE_OF_FIRST * first, _ALWAYS_LARGE * level)
+        return (
+            (level > _NEAR_ZERO * first) | (rise > _SPIKE_OF_FIRST * first) | (rise > _ALWAYS_LARGE * level)
+        )
 
     def _noise_threshold(self) -> float:
-        """Percentiles, so that one missed spike doesn't hide the next. Few records give a higher one."""
         seen = len(self._ratios)
-        # Cached for a few records, since a noisy loss asks on most of them.
-        if seen >= 3 and self._threshold_age > seen // 20:
-            ordered = sorted(self._ratios)
-            middle, high = (math.log(max(ordered[index], 1.0)) for index in (seen // 2, seen * 19 // 20))
-            widths, margin = _NOISE_WIDTHS + 30 / seen, _MARGIN + 5 / seen
-            self._threshold = middle + widths * (high - middle) + margin
-            self._threshold_age = 0
+        if seen >= _MIN_NOISE_RECORDS and self._threshold_age > seen // _CACHED_SHARE:
+            self._threshold, self._threshold_age = _threshold_of(sorted(self._ratios)), 0
         return self._threshold
+
+
+def _threshold_of(ordered: list[float]) -> float:
+    middle, high = (math.log(max(ordered[rank], 1.0)) for rank in _percentile_ranks(len(ordered)))
+    return float(_above_noise(middle, high, len(ordered)))
+
+
+def _thresholds_before(ratios: Floats, ends: Rows) -> Floats:
+    if not len(ends):
+        return np.zeros(0)
+    ordered = SortedWindows.of(ratios, ends, _NOISE_WINDOW)
+    middle, high = (np.log(np.maximum(ordered.at(rank), 1.0)) for rank in _percentile_ranks(ordered.sizes))
+    return np.asarray(_above_noise(middle, high, ordered.sizes))
+
+
+def _percentile_ranks(seen: Any) -> tuple[Any, Any]:
+    """Percentiles, so that one missed spike doesn't hide the next."""
+    return seen // 2, seen * 19 // 20
+
+
+def _above_noise(middle: Any, high: Any, seen: Any) -> Any:
+    """Few records give a higher threshold."""
+    widths, margin = _NOISE_WIDTHS + 30 / seen, _MARGIN + 5 / seen
+    return middle + widths * (high - middle) + margin

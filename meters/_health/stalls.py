@@ -2,13 +2,15 @@
 
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from meters._health.finding import ActiveFinding, Position, finite_number, format_number
 from meters.schemas._base import RecordDict
 
-KEYS = frozenset({"rank", "ranks", "world_size", "step", "seconds", "phase", "stack"})
+KEYS = frozenset(
+    {"timestamp", "finished", "rank", "ranks", "world_size", "step", "seconds", "phase", "stack"}
+)
 
 _MAX_STALLS = 20
 _MAX_NAMED = 3  # Ranks or places, in a message.
@@ -52,7 +54,8 @@ class StallRule:
 
     def __init__(self) -> None:
         self._open: dict[int, RecordDict] = {}  # By rank: those of the stall that hasn't passed.
-        self._past: deque[ActiveFinding] = deque(maxlen=_MAX_STALLS)
+        self._after = Position()  # That of the last train record before it.
+        self._past: deque[tuple[ActiveFinding, Position]] = deque(maxlen=_MAX_STALLS)
         self._last_other: RecordDict = {}  # The last record of another type.
         self._is_last = False  # Whether a stall record has followed that.
 
@@ -60,10 +63,14 @@ class StallRule:
     def is_hung(self) -> bool:
         return self._is_last and not self._only_wait_for_an_evaluation()
 
-    def add(self, record: RecordDict) -> None:
+    @property
+    def is_open(self) -> bool:
+        return bool(self._open)
+
+    def add(self, record: RecordDict, after: Position) -> None:
         if _rank(record) in self._open:
             self._end(has_passed=True)
-        self._open[_rank(record)], self._is_last = record, True
+        self._open[_rank(record)], self._after, self._is_last = record, after, True
 
     def add_other(self, record: RecordDict) -> None:
         if self._open:
@@ -74,14 +81,17 @@ class StallRule:
                 self._end(has_passed=True)
         self._last_other, self._is_last = record, False
 
-    def restart_at(self, position: Position) -> None:
-        self._past = deque((each for each in self._past if each.position.is_before(position)), _MAX_STALLS)
+    def resume(self, discards: Callable[[Position], bool]) -> None:
+        """A stall goes with the train record before it, as it does in the tables."""
+        self._end(has_passed=True)
+        self._past = deque((each for each in self._past if not discards(each[1])), _MAX_STALLS)
 
     def current(self) -> list[ActiveFinding]:
-        return [*self._past, *self._describe_open()]
+        return [*(stall for stall, _ in self._past), *self._describe_open()]
 
     def _end(self, *, has_passed: bool) -> None:
-        self._past += self._describe_open("then the run went on" if has_passed else None)
+        ended = self._describe_open("then the run went on" if has_passed else None)
+        self._past += ((stall, self._after) for stall in ended)
         self._open = {}
 
     def _describe_open(self, remark: str | None = None) -> list[ActiveFinding]:

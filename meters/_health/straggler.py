@@ -5,8 +5,11 @@ from itertools import chain
 from statistics import median
 from typing import NamedTuple
 
+import numpy as np
+
+from meters._health.batch import Batch, Rows
 from meters._health.finding import ActiveFinding, Position, finite_number, format_number
-from meters._health.speed import JITTER
+from meters._health.slowdown import JITTER
 from meters.schemas._base import RecordDict
 from meters.schemas._patterns import SLOWEST_LAG_PREFIX, SLOWEST_RANK_PREFIX
 
@@ -14,6 +17,12 @@ _WINDOW = 10  # Records. The same rank lags in at least 80% of them.
 _STEP_SHARE = 0.2  # It lags by at least 20% of a step, by `JITTER`,
 _PART_SHARE = 0.5  # and by half of the ranks' mean time in that part.
 _MIN_ITER_RECORDS, _MIN_STEPS, _MIN_SECONDS = 3, 10, 0.25  # Less may be one hiccup.
+_OWN_TIMES = 100
+_KEYS = frozenset({"_type", "ranks", "world_size", "duration", "dt"})
+
+
+def reads(key: str) -> bool:
+    return key in _KEYS or key.startswith(("dt_", SLOWEST_RANK_PREFIX, SLOWEST_LAG_PREFIX))
 
 
 class _Span(NamedTuple):
@@ -37,16 +46,10 @@ class StragglerRule:
         self._lags: deque[list[_Lag]] = deque(maxlen=_WINDOW)
         self._step: int | None = None  # Of the last record.
         self._has_iterations = False
-        self._own_times: deque[float] = deque(maxlen=100)  # This epoch's `dt`, from the rank that writes.
+        self._own_times: deque[float] = deque(
+            maxlen=_OWN_TIMES
+        )  # This epoch's `dt`, from the rank that writes.
         self.finding: ActiveFinding | None = None
-
-    @staticmethod
-    def reads(key: str) -> bool:
-        return key.startswith((SLOWEST_RANK_PREFIX, SLOWEST_LAG_PREFIX)) or key in (
-            "ranks",
-            "world_size",
-            "duration",
-        )
 
     def add(self, position: Position, record: RecordDict) -> list[ActiveFinding]:
         ranks, is_iteration = finite_number(record.get("ranks")) or 1, record["_type"] == "train_iter"
@@ -64,6 +67,21 @@ class StragglerRule:
         if earlier and self.finding and earlier.key == self.finding.key:
             self.finding = self.finding._replace(position=earlier.position)
         return [self.finding] if self.finding and not earlier else []
+
+    def add_batch(self, batch: Batch, rows: Rows) -> None:
+        is_reduced, is_iteration = batch.numbers("ranks")[rows] >= 2, batch.of_type("train_iter")[rows]
+        own = rows[~is_reduced & is_iteration & batch.has("world_size")[rows]]
+        reduced = rows[is_reduced]
+        if not len(own) and _ends_without_finding(
+            batch, latest := rows[is_reduced & is_iteration][-2 * _WINDOW :]
+        ):
+            reduced = latest
+        times, start = np.nan_to_num(batch.numbers("dt")[own]), 0
+        for row, stop in zip(reduced.tolist(), own.searchsorted(reduced).tolist(), strict=True):
+            self._own_times.extend(times[start:stop][-_OWN_TIMES:].tolist())
+            self.add(batch.position(row), batch.record(row, reads))
+            start = stop
+        self._own_times.extend(times[start:][-_OWN_TIMES:].tolist())
 
     def _span_of(self, position: Position, record: RecordDict) -> _Span | None:
         dt, step = finite_number(record.get("dt")), position.step
@@ -98,6 +116,14 @@ class StragglerRule:
             and sum(lag.span.steps for lag in lags) >= _MIN_STEPS
             and _total(lags) >= _MIN_SECONDS
         ]
+
+
+def _ends_without_finding(batch: Batch, rows: Rows) -> bool:
+    """Whether these records alone fill the window, and show no straggler. Then no earlier one matters."""
+    rule = StragglerRule()
+    for row in rows.tolist():
+        rule.add(batch.position(row), batch.record(row, reads))
+    return len(rule._lags) == _WINDOW and rule.finding is None
 
 
 def _lags_in(record: RecordDict, span: _Span, hiccups: float) -> list[_Lag]:

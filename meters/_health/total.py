@@ -67,13 +67,13 @@ class DistanceToTotal:
         """`max_steps`, or the epochs' steps if those are fewer and the log counts one for each iteration."""
         totals = [int(self.max_steps)] if self.max_steps else []
         if self._log_points:
-            step, epoch, iteration, max_epoch, epoch_iters = self._log_points[-1][0]
+            step, epoch, iteration, max_epoch, epoch_iters, _ = self._log_points[-1][0]
             if epoch and iteration and max_epoch and epoch_iters:
                 totals += [max_epoch * epoch_iters] * (step == (epoch - 1) * epoch_iters + iteration)
         return min(totals, default=None)
 
     def _fraction_of_epochs(self) -> float:
-        _, epoch, iteration, max_epoch, epoch_iters = self._position
+        _, epoch, iteration, max_epoch, epoch_iters, _ = self._position
         if epoch is None or not max_epoch:
             return 0.0
         if (epochs := finite_number(self._train.get("epochs_done"))) is not None:

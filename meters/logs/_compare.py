@@ -9,7 +9,7 @@ from meters.logs._analysis.run_table import differing_keys
 from meters.logs._analysis.summary import best_epochs, best_text, step_times, timed_table
 from meters.logs._analysis.time_ratio import time_ratio
 from meters.logs._log import Log, Path, read_log
-from meters.logs._table.table import Column, Floats, Table
+from meters.logs._table.table import Floats
 
 _MAX_STEP_SECONDS = 1e9  # A larger value can't be a step time, and is ignored.
 
@@ -60,27 +60,17 @@ def _times(log: Log, phase: str) -> dict[str, Floats]:
     """Seconds per iteration and in each section, without the first record after each start."""
     if phase == "val" and not {"val_iter", "val_epoch"} & set(log.counts):
         phase = "test"
-    table = timed_table(log._contents, phase)
-    starts = (
-        np.diff(log._contents.restarts.attempt[table.order], prepend=0)
-        | np.diff(table.files, prepend=-1)
-        | _resumes(table)
-    )
+    contents = log._contents
+    table = timed_table(contents, phase)
+    trained = timed_table(contents, "train")
+    starts = contents.restarts.process_starts(contents.table("run_start"), trained if len(trained) else table)
+    is_warm = np.diff(starts.searchsorted(table.order, "right"), prepend=0) == 0
     columns = {"dt": step_times(table)} | {
         key: table.numbers(key) for key in table.keys if key.startswith("dt_")
     }
     return {
-        key: times[(starts == 0) & (times >= 0) & (times < _MAX_STEP_SECONDS)]
-        for key, times in columns.items()
+        key: times[is_warm & (times >= 0) & (times < _MAX_STEP_SECONDS)] for key, times in columns.items()
     }
-
-
-def _resumes(table: Table) -> Column:
-    """Resumes that repeat no step. They show as a jump in `timestamp - elapsed`: the job's downtime."""
-    began = table.numbers("timestamp") - table.numbers("elapsed")
-    jumps: Column = np.diff(began, prepend=np.nan) > 1
-    # Frequent jumps aren't resumes, but named val meters with different start times.
-    return jumps if jumps.sum() < len(jumps) / 4 else np.zeros(len(jumps), bool)
 
 
 def _environment(log: Log) -> dict[str, Any]:

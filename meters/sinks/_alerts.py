@@ -6,7 +6,6 @@ from typing import Any
 from meters._display import display_text
 from meters._errors import warn
 from meters._health.finding import Finding
-from meters._health.monitor import Monitor
 from meters._health.stalls import describe_stall
 from meters.schemas import Record, Stall
 
@@ -22,6 +21,8 @@ class Alerts:
     def __init__(self, on: Callable[[Finding], object] | None = None) -> None:
         if on is not None and not callable(on):
             raise TypeError(f"on must be a function that takes a finding, not {on!r}")
+        from meters._health.monitor import Monitor  # Most runs have no `Alerts`, and are spared this import.
+
         self._on, self._monitor = on, Monitor()
         self._untold: list[Finding] = []  # Not yet reported, because `on` raised for an earlier finding.
 

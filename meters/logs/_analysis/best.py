@@ -2,34 +2,44 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache, cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from meters._health.finding import loss_key
-from meters.logs._table.store import RecordStore
 from meters.logs._table.table import Column, Table
 from meters.schemas._patterns import is_percent
 
 # The main keys of our metrics.
 _METRIC_MAIN_KEYS = ("min_top1_err", "max_top1_acc", "max_map", "max_f1")
 # For logs that don't name their best key, in order of preference. Each name may have a prefix.
-_COMMON_METRICS = [
-    (best, re.compile(rf"(?i)(.*[/_.])?(?:{names})(?: ?\(%\))?"))
-    for best, names in (
-        ("min", "top_?1_err(?:or)?"),
-        ("max", "top[-_]?1(?:_acc(?:uracy)?)?|acc@?1"),
-        ("max", "acc|accuracy"),
-        ("max", "m(?:ean)?_?iou"),
-        ("max", r"map_?(?:50-95|0\.5:0\.95)\([MP]\)"),  # Ultralytics' masks or poses, before its boxes.
-        ("max", r"map_?(?:50-95|0\.5:0\.95)(?:\(B\))?"),
-        ("max", "bbox[/_]m?ap"),
-        ("max", "m?ap"),
-        ("max", "f1(?:[-_](?:score|macro))?"),
-        ("max", "(?:sacre)?bleu"),
-        ("min", "wer"),
-    )
-]
+_COMMON_METRICS = (
+    ("min", "top_?1_err(?:or)?"),
+    ("max", "top[-_]?1(?:_acc(?:uracy)?)?|acc@?1"),
+    ("max", "acc|accuracy"),
+    ("max", "m(?:ean)?_?iou"),
+    ("max", r"map_?(?:50-95|0\.5:0\.95)\([MP]\)"),  # Ultralytics' masks or poses, before its boxes.
+    ("max", r"map_?(?:50-95|0\.5:0\.95)(?:\(B\))?"),
+    ("max", "bbox[/_]m?ap"),
+    ("max", "m?ap"),
+    ("max", "f1(?:[-_](?:score|macro))?"),
+    ("max", "(?:sacre)?bleu"),
+    ("min", "wer"),
+    ("max", "prec@?1"),
+    ("max", "bleu[-_@]?4"),
+)
+# These serve only where there is no loss either.
+_RARER_METRICS = (("min", "ppl|perplexity"), ("max", "dice"), ("max", "psnr"), ("max", "reward"))
+
+
+@cache
+def _pattern(names: str) -> re.Pattern[str]:
+    return re.compile(rf"(?i)(.*[/_.])?(?:{names})(?: ?\(%\))?")
+
+
+_ANY_METRIC = _pattern("|".join(names for _, names in (*_COMMON_METRICS, *_RARER_METRICS)))
 
 
 class BestEpoch(NamedTuple):
@@ -40,13 +50,10 @@ class BestEpoch(NamedTuple):
     is_lowest: bool
 
 
-def val_table(store: RecordStore) -> Table:
-    """The val epochs; or if there are none, the test epochs, since pycls calls validation `test`."""
-    return Table(store, ["val_epoch" if "val_epoch" in store.counts else "test_epoch"])
-
-
 def val_sets(table: Table, rows: Column) -> dict[str | None, Column]:
     """The indices of the rows selected by the mask, by the name of their val set."""
+    if "name" not in table:
+        return {None: np.flatnonzero(rows)} if rows.any() else {}
     sets: dict[str | None, list[int]] = {}
     for row, name in zip(np.flatnonzero(rows).tolist(), table.objects("name")[rows], strict=True):
         sets.setdefault(None if name is None else str(name), []).append(row)
@@ -54,51 +61,91 @@ def val_sets(table: Table, rows: Column) -> dict[str | None, Column]:
 
 
 def default_criteria(keys: Iterable[str]) -> Iterator[str]:
-    """The usual criteria that these keys allow, such as `max_accuracy`, best first and the loss last."""
+    """The usual criteria that these keys allow, such as `max_accuracy`, best first."""
+    metrics, others = _default_criteria(keys)
+    return chain(metrics, others)
+
+
+def _default_criteria(keys: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Those by a common metric; and the loss, with what comes after it."""
     keys = [key for key in keys if not key.startswith(("min_", "max_", "best_", "train_"))]
-    for best, pattern in _COMMON_METRICS:
-        matches = sorted(filter(None, map(pattern.fullmatch, keys)), key=lambda match: bool(match[1]))
-        yield from (f"{best}_{match[0]}" for match in matches)
-    if loss := loss_key(keys):
-        yield f"min_{loss}"
+    known = list(filter(_ANY_METRIC.fullmatch, keys))  # One pass, since there may be keys for each class.
+    loss = loss_key(keys)
+    return _criteria(_COMMON_METRICS, known), [
+        *([f"min_{loss}"] if loss else []),
+        *_criteria(_RARER_METRICS, known),
+    ]
+
+
+def _criteria(metrics: Iterable[tuple[str, str]], keys: list[str]) -> list[str]:
+    criteria = []
+    for best, names in metrics:
+        matches = sorted(filter(None, map(_pattern(names).fullmatch, keys)), key=lambda match: bool(match[1]))
+        criteria += [f"{best}_{match[0]}" for match in matches]
+    return criteria
 
 
 def find_bests(table: Table, rows: Column) -> list[BestEpoch]:
     """Each val set's best among the masked rows. Sets whose log names the criterion come first."""
-    running_bests = [key for key in table.keys if key.startswith(("min_", "max_")) and key[4:] in table]
-    defaults, best_by, found = list(default_criteria(table.keys)), table.objects("best_by"), []
-    numbers = _ColumnCache(table)
+    finder, best_by, found = _BestFinder(table), table.objects("best_by"), []
     for name, set_rows in val_sets(table, rows).items():
-        stated = [by for by in best_by[set_rows[-1:]] if type(by) is str and by[:4] in ("min_", "max_")]
+        stated = best_by[set_rows[-1]]
+        is_stated = type(stated) is str and stated[:4] in ("min_", "max_")
+        first = [stated] if is_stated else finder.running_bests(set_rows)
+        best = next(finder.bests(name, set_rows, first), None) or finder.by_default(name, set_rows)
+        if best is not None:
+            found.append((not is_stated, best))
+    return [best for _, best in sorted(found, key=lambda each: each[0])]
+
+
+class _BestFinder:
+    def __init__(self, table: Table) -> None:
+        self._table, self._numbers = table, _ColumnCache(table)
+
+    def bests(self, name: str | None, rows: Column, criteria: Iterable[str]) -> Iterator[BestEpoch]:
+        """By each of the criteria for which the set has a value."""
+        for criterion in criteria:
+            key, is_lowest = criterion[4:], criterion.startswith("min_")
+            values = self._numbers[key][rows]
+            is_known = ~np.isnan(values)
+            if key in self._table.nonfinite:
+                is_known &= self._table.nonfinite[key][rows] == 0
+            if len(values := values[is_known]):
+                index = values.argmin() if is_lowest else values.argmax()
+                yield BestEpoch(name, key, float(values[index]), int(rows[is_known][index]), is_lowest)
+
+    def running_bests(self, rows: Column) -> list[str]:
+        """The log's own `min_` and `max_` keys that agree with its `is_best`."""
+        numbers = self._numbers
         fitting = [
             key
-            for key in running_bests
-            if not stated
-            and _matches_is_best(
-                numbers["is_best"][set_rows], numbers[key[4:]][set_rows], numbers[key][set_rows]
-            )
+            for key in self._running_keys
+            if _matches_is_best(numbers["is_best"][rows], numbers[key[4:]][rows], numbers[key][rows])
         ]
-        for criterion in (*stated, *sorted(fitting, key=_preference), *defaults):
-            key = criterion[4:]
-            values = numbers[key][set_rows]
-            if key in table.nonfinite:
-                values = np.where(table.nonfinite[key][set_rows] > 0, np.nan, values)
-            if not np.isnan(values).all():
-                index = np.nanargmin(values if criterion.startswith("min_") else -values)
-                found.append(
-                    (
-                        not stated,
-                        BestEpoch(
-                            name,
-                            key,
-                            float(values[index]),
-                            int(set_rows[index]),
-                            criterion.startswith("min_"),
-                        ),
-                    )
-                )
-                break
-    return [best for _, best in sorted(found, key=lambda each: each[0])]
+        return sorted(fitting, key=_preference)
+
+    def by_default(self, name: str | None, rows: Column) -> BestEpoch | None:
+        """A score that never rose above 0 gives way to one that did, as a mask model's box AP does.
+
+        It doesn't give way to the loss: a run that learned nothing must stay comparable with its sweep.
+        """
+        metrics, others = self._defaults
+        first = None
+        for best in self.bests(name, rows, metrics):
+            if best.is_lowest or best.value != 0:
+                return best
+            first = first or best
+        return first or next(self.bests(name, rows, others), None)
+
+    @cached_property
+    def _running_keys(self) -> list[str]:
+        return [
+            key for key in self._table.keys if key.startswith(("min_", "max_")) and key[4:] in self._table
+        ]
+
+    @cached_property
+    def _defaults(self) -> tuple[list[str], list[str]]:
+        return _default_criteria(self._table.keys)
 
 
 class _ColumnCache(dict[str, Column]):

@@ -1,17 +1,22 @@
 """A loaded log: its records and files, and the cached results that the summary and the plots share."""
 
 import math
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from itertools import compress
 from typing import Any, NamedTuple
 
-from meters._health.monitor import Health, Monitor
-from meters.logs._analysis.best import BestEpoch, find_bests, val_table
+from meters._health.finding import ActiveFinding
+from meters._health.outcome import Health, OutcomeRules
+from meters._health.resources import ResourceRules
+from meters.logs._analysis.best import BestEpoch, find_bests
+from meters.logs._analysis.judge import judge
+from meters.logs._analysis.page_batch import PageBatch, WantedKeys
 from meters.logs._analysis.restarts import Restarts, find_restarts
 from meters.logs._decode.part import Part
 from meters.logs._files.crashes import Crashes
 from meters.logs._files.lines import Problem
+from meters.logs._table.pages import Pages
 from meters.logs._table.store import RecordStore
 from meters.logs._table.table import Table
 from meters.schemas._base import flat_config
@@ -32,7 +37,7 @@ class Contents:
 
     def __init__(self, store: RecordStore, files: Sequence[FileInfo]) -> None:
         self.store, self.files = store, files
-        self._monitors: dict[bool, Monitor] = {}  # By `status_only`.
+        self._wanted_keys = WantedKeys()
 
     def __getstate__(self) -> dict[str, Any]:
         """Caches aren't pickled, so that a stored log doesn't depend on the classes in them."""
@@ -43,25 +48,32 @@ class Contents:
 
     @cached_property
     def restarts(self) -> Restarts:
-        return find_restarts(self.store)
+        starts: dict[int, int] = {}
+        for page in self._pages.groups:
+            starts.setdefault(page[0].file, min(group.order.item(0) for group in page))
+        files = [find_restarts(file, start, partial(self._batches, file)) for file, start in starts.items()]
+        return Restarts(files, self.store.size)
 
     @cached_property
     def bests(self) -> list[BestEpoch]:
         """One for each val set. `row` indexes `val_table`."""
-        val = val_table(self.store)
+        val = self.val_table()
         return find_bests(val, self.restarts.current[val.order])
 
     def table(self, *kinds: str) -> Table:
         """A table of these record types, or of all."""
-        return Table(self.store, kinds or list(self.store.counts))
+        return Table(self.store, kinds or list(self.store.counts), self._pages)
+
+    def val_table(self) -> Table:
+        """The val epochs; or if there are none, the test epochs, since pycls calls validation `test`."""
+        return self.table("val_epoch" if "val_epoch" in self.store.counts else "test_epoch")
 
     def by_run(self) -> list["Contents"]:
         return self._split(self.restarts.run_starts)
 
     def by_file(self) -> list["Contents"]:
         """One for each file that has records."""
-        every = self.table()
-        return self._split([0, *every.order[1:][every.files[1:] != every.files[:-1]].tolist()])
+        return self._split([0, *(file.start for file in self.restarts.files[1:])])
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -73,21 +85,30 @@ class Contents:
         }
 
     def health(self, stale: float | None = None, *, status_only: bool = False) -> Health:
-        """The last run's status and findings. `status_only` skips the speed and memory rules."""
-        every = self.table()
-        monitor = self._monitors.get(False) or self._monitors.get(status_only)
-        if monitor is None:
-            monitor = self._monitors[status_only] = self._feed(Monitor(status_only=status_only), every)
-        file = self.files[every.files[-1] if len(every) else -1]
-        crash = file.crashes.between(int(every.lines[-1]) if len(every) else 0, file.next_run)
-        return monitor.health(file.modified if file.next_run == math.inf else -math.inf, stale, crash)
+        """The last run's status and findings. `status_only` leaves out the rules for speed and memory."""
+        last = max(self.store.blocks, key=lambda block: block.order[-1], default=None)
+        file = self.files[last.file if last else -1]
+        crash = file.crashes.between(int(last.lines[-1]) if last else 0, file.next_run)
+        modified = file.modified if file.next_run == math.inf else -math.inf
+        return self._outcome.health([] if status_only else self._resource_findings, modified, stale, crash)
 
-    def _feed(self, monitor: Monitor, every: Table) -> Monitor:
-        nulls = set(every.with_nulls)
-        records = self.store.records(list(self.store.counts), lambda key: key in nulls or monitor.reads(key))
-        for record in compress(records, self.restarts.in_last_run[every.order].tolist()):
-            monitor.add(record)
-        return monitor
+    @cached_property
+    def _pages(self) -> Pages:
+        return Pages(self.store)
+
+    @cached_property
+    def _outcome(self) -> OutcomeRules:
+        return judge(OutcomeRules(), self.restarts.files, self._batches)
+
+    @cached_property
+    def _resource_findings(self) -> list[ActiveFinding]:
+        return judge(ResourceRules(), self.restarts.files, self._batches).current()
+
+    def _batches(self, file: int, start: int = 0) -> Iterator[PageBatch]:
+        """Those of the file that have a record from `start` on."""
+        for page in self._pages.groups:
+            if page[0].file == file and any(group.order.item(-1) >= start for group in page):
+                yield PageBatch(page, self._wanted_keys)
 
     def _split(self, starts: list[int]) -> list["Contents"]:
         if len(starts) == 1 and len(self.files) == 1:

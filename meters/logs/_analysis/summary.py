@@ -1,8 +1,10 @@
 """Computes and prints what `Log.summary` returns."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, overload
 
 import numpy as np
@@ -10,10 +12,11 @@ import numpy as np
 from meters._display import Displayed, Grid, display_text, seconds
 from meters._health.finding import FindingKind, loss_key
 from meters._health.progress import Status
-from meters.logs._analysis.best import default_criteria, val_sets, val_table
+from meters._health.spans import steps_covered
+from meters.logs._analysis.best import default_criteria, val_sets
 from meters.logs._analysis.contents import Contents
 from meters.logs._analysis.throughput import throughput
-from meters.logs._analysis.x_axis import XAxis
+from meters.logs._analysis.x_axis import XAxis, has_many_epochs
 from meters.logs._table.table import Column, Floats, Table
 from meters.schemas._fields import write_progress
 from meters.schemas._records import is_measurement
@@ -86,6 +89,8 @@ class Summary(Displayed, dict[str, Any]):
             ("format", self["format"]),
             ("records", _pairs(self["counts"])),
         ]
+        if "plain text" in (self["format"] or ""):
+            rows.insert(-1, ("", "guessed: `meters explain` shows how, and --pattern overrides it"))
         if self["runs"] > 1:
             rows.append(
                 ("runs", f"{self['runs']} from the start; this is the last, and `meters runs` lists all")
@@ -120,21 +125,19 @@ def summarise(contents: Contents, problems: int) -> Summary:
         files=[file.name for file in contents.files],
         format=", ".join(dict.fromkeys(file.format for file in contents.files if file.format)) or None,
         counts=dict(contents.store.counts),
-        runs=len(restarts.run_starts)
-        - len(set(restarts.run[restarts.in_last_run].tolist()))
-        + bool(len(restarts.run)),
+        runs=len(restarts.run_starts) - len(restarts.files) + bool(restarts.files),
         progress=progress(contents),
         best=best_epochs(contents),
         last=_last_values(contents),
         **speed(contents),
         nonfinite=_nonfinite_counts(contents),
-        restarts=int(np.count_nonzero(np.diff(restarts.attempt) > 0)),
+        restarts=restarts.count,
         problems=problems,
     )
 
 
 def best_epochs(contents: Contents) -> list[BestData]:
-    table, found = val_table(contents.store), list[BestData]()
+    table, found = contents.val_table(), list[BestData]()
     chosen = contents.bests
     epochs, steps = _val_positions(contents, table) if chosen else (np.zeros(0), np.zeros(0))
     for name, key, value, row, _ in chosen:
@@ -174,7 +177,7 @@ def speed(contents: Contents) -> dict[str, float | None]:
     dt, data = step_times(table)[selected], table.numbers("dt_data")[selected]
     timed, split = dt >= 0, (dt >= 0) & (data >= 0)
     with np.errstate(all="ignore"):
-        steps = _steps_covered(table, np.flatnonzero(selected)[split])
+        steps = steps_covered(*(table.numbers(key)[selected][split] for key in ("epoch", "iter", "step")))
         figures = {
             "dt": np.median(dt[timed]) if timed.any() else np.nan,
             "data_share": (data[split] * steps).sum() / (dt[split] * steps).sum(),
@@ -190,37 +193,38 @@ def sample_rates(contents: Contents, timed: Table | None = None) -> dict[str, fl
     return throughput(contents, timed, contents.table(f"{phase}_epoch"))
 
 
-def _steps_covered(table: Table, rows: Column) -> Floats:
-    """The steps that each row's times stand for: those since the row before, or since its epoch began."""
-    iters = table.numbers("iter")[rows]
-    steps = np.diff(np.where(np.isnan(iters), table.numbers("step")[rows], iters), prepend=np.nan)
-    # The first row of a log, of an epoch or after a restart has no row before it.
-    known = steps > 0
-    usual = np.median(steps[known]) if known.any() else 1.0
-    steps = np.where(known, steps, np.fmin(np.where(iters > 0, iters, np.nan), usual))
-    # A logger that gives an epoch's first batch a line goes on with a running mean, which holds that
-    # batch again. It is the one that waits for the workers to start, so it mustn't count twice.
-    repeated = np.flatnonzero((iters[:-1] == 1) & (iters[1:] > 2))
-    steps[repeated], steps[repeated + 1] = 0, iters[repeated + 1]
-    return steps
-
-
 def progress(contents: Contents) -> ProgressData:
     phase = _main_phase(contents)
     table = contents.table(f"{phase}_iter", f"{phase}_epoch")
-    columns = {name: table.numbers(name) for name in ProgressData.__annotations__}
-    columns["iter"] = np.where(table.is_epoch, np.nan, columns["iter"])  # MMCV's is the val set's length.
-    with_position = np.flatnonzero(~np.isnan([columns["epoch"], columns["iter"], columns["step"]]).all(0))
-    last = {
-        name: _int_or_none(column[with_position[-1]]) if len(with_position) else None
-        for name, column in columns.items()
-    }
+    last = _last_position(table)
     ends = contents.table("run_end")
     has_ended = phase in ("train", "run") and len(ends) and (ends.order[-1] > table.order).all()
     end = _int_or_none(ends.numbers("step")[-1]) if has_ended else None
     if last["iter"] is None and (end or 0) > (last["step"] or 0):  # The run went on after its last log point.
         last["step"] = end
     return ProgressData(**last)  # type: ignore[typeddict-item, no-any-return]
+
+
+def _last_position(table: Table) -> dict[str, int | None]:
+    """That of the last row which has one."""
+    row = len(table) - 1
+    if row >= 0 and not _has_position(last := _position_at(table, row)):
+        iters = np.where(table.is_epoch, np.nan, table.numbers("iter"))
+        rows = np.flatnonzero(~np.isnan([table.numbers("epoch"), iters, table.numbers("step")]).all(0))
+        row = rows[-1] if len(rows) else -1
+        last = _position_at(table, row)
+    return {name: _int_or_none(last[name]) if row >= 0 else None for name in ProgressData.__annotations__}
+
+
+def _position_at(table: Table, row: int) -> dict[str, float]:
+    position = table.numbers_at(row, ProgressData.__annotations__)
+    return (
+        position | {"iter": math.nan} if table.is_epoch[row] else position
+    )  # MMCV's is the val set's length.
+
+
+def _has_position(position: dict[str, float]) -> bool:
+    return not all(math.isnan(position[name]) for name in ("epoch", "iter", "step"))
 
 
 def _main_phase(contents: Contents) -> str:
@@ -234,9 +238,13 @@ def _main_phase(contents: Contents) -> str:
 
 def _val_positions(contents: Contents, table: Table) -> tuple[Floats, Floats]:
     """Each val record's epoch and step, with NaN for whichever would mislead."""
-    epochs, steps = table.numbers("epoch").copy(), np.full(len(table), np.nan)
-    for number, file in zip(np.unique(contents.table().files), contents.by_file(), strict=True):
-        axis, selected = XAxis(file), table.files == number
+    epochs, steps = table.numbers("epoch"), np.full(len(table), np.nan)
+    numbers = [file.number for file in contents.restarts.files]
+    for number, file in zip(numbers, contents.by_file(), strict=True):
+        selected = table.files == number
+        if file.files[0].has_typed_records and not np.isnan(epochs[selected]).any() and has_many_epochs(file):
+            continue  # Its epochs say it all.
+        axis = XAxis(file)
         if axis.has("step") and selected.sum() == len(axis.val):
             # In a step-based run, a val record's epoch only counts the passes, or is the same for many.
             is_one_epoch = "step" in axis.iterations and not axis.has_many_epochs
@@ -274,13 +282,9 @@ def _nonfinite_counts(contents: Contents) -> dict[str, int]:
         table = contents.table(f"{phase}_iter", f"{phase}_epoch")
         selected = restarts.in_last_run[table.order]
         # Our logs count NaNs in `nonfinite`. In other tools' logs they are nulls.
-        total.update(
-            {
-                key: int((table.nans(key) & selected).sum())
-                for key in table.with_nulls
-                if key not in table.nonfinite
-            }
-        )
+        nulls = table.count_nulls(selected)
+        in_order = table.keys if len(nulls) > 1 else nulls
+        total.update({key: nulls[key] for key in in_order if key in nulls and key not in table.nonfinite})
         if table.nonfinite:
             counted = selected & _rows_to_count(table, restarts.attempt[table.order])
             total.update({key: int(column[counted].sum()) for key, column in table.nonfinite.items()})
@@ -289,10 +293,15 @@ def _nonfinite_counts(contents: Contents) -> dict[str, int]:
 
 def _rows_to_count(table: Table, attempts: Column) -> Column:
     """Epoch records, and the iteration records of epochs without one, so that no NaN counts twice."""
-    names, epochs = map(str, table.objects("name")), map(str, table.numbers("epoch"))
-    positions = list(zip(table.files.tolist(), attempts.tolist(), names, epochs, strict=True))
-    ended = {position for position, end in zip(positions, table.is_epoch, strict=True) if end}
-    counted: Column = table.is_epoch | np.array([position not in ended for position in positions])
+    sets = np.zeros(len(table))
+    for number, rows in enumerate(val_sets(table, np.ones(len(table), bool)).values()):
+        sets[rows] = number
+    columns = np.array([table.files, attempts, sets, np.fmax(table.numbers("epoch"), -1)])
+    # Neighbours mostly share their epoch, so only the first row of each series is looked up.
+    is_first = np.append(True, (columns[:, 1:] != columns[:, :-1]).any(0))
+    ended = set(map(tuple, columns[:, table.is_epoch].T.tolist()))
+    has_ended = np.array([tuple(epoch) in ended for epoch in columns[:, is_first].T.tolist()])
+    counted: Column = table.is_epoch | ~has_ended[np.cumsum(is_first) - 1]
     return counted
 
 
@@ -304,7 +313,7 @@ def _main_first(values: dict[str, Any], main_keys: Sequence[str]) -> dict[str, A
     first = [
         loss_key(values),
         *main_keys,
-        *(criterion[4:] for criterion in list(default_criteria(values))[:1]),
+        *(criterion[4:] for criterion in islice(default_criteria(values), 1)),
         "lr",
     ]
     return {key: values[key] for key in first if key in values and key is not None} | values

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from meters.logs._analysis.best import val_table
 from meters.logs._analysis.contents import Contents
 from meters.logs._table.table import Floats, Table
 
@@ -13,14 +12,12 @@ class XAxis:
     """For one file. The first non-empty table defines the axis, and the others are placed along it."""
 
     def __init__(self, file: Contents) -> None:
-        self.iterations, self.epochs = file.table("train_iter"), file.table("train_epoch")
-        self.val = val_table(file.store)
-        self.tables = self.iterations, self.epochs, self.val
-        self._main = main = next(filter(len, self.tables), self.val)
+        self.iterations, self.epochs, self.val = self.tables = _tables(file)
+        self._main = main = _main_table(self.tables)
         self._trusts_steps = not file.files[0].has_typed_records
 
         epoch, iteration, step = (main.numbers(name) for name in ("epoch", "iter", "step"))
-        self.has_many_epochs = bool((epoch > 1).any())
+        self.has_many_epochs = has_many_epochs(file)
         if main is self.iterations:
             epoch = self._within_epochs(epoch, iteration, step)
         if np.isnan(step).all() and not self.has_many_epochs:
@@ -82,6 +79,18 @@ class XAxis:
         totals = self._main.numbers("epoch_iters")
         totals = np.where(totals > 0, totals, np.fmax.reduce(iteration, initial=1))
         return epoch - 1 + np.minimum(iteration / totals, 1)
+
+
+def has_many_epochs(file: Contents) -> bool:
+    return bool((_main_table(_tables(file)).numbers("epoch") > 1).any())
+
+
+def _tables(file: Contents) -> tuple[Table, Table, Table]:
+    return file.table("train_iter"), file.table("train_epoch"), file.val_table()
+
+
+def _main_table(tables: Sequence[Table]) -> Table:
+    return next(filter(len, tables), tables[-1])
 
 
 def shared_unit(runs: Sequence[XAxis], asked: str | None = None) -> str:

@@ -1,24 +1,17 @@
 """A view of stored records as typed NumPy columns. All analysis reads records through it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import count
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from meters.logs._decode.dtypes import is_formatted
-from meters.logs._table.store import (
-    Block,
-    Cells,
-    PackedStrings,
-    RecordStore,
-    cell_values,
-    null_rows,
-    slice_cells,
-)
-from meters.logs._table.string_keys import COLUMNS_OF, read_all
+from meters.logs._table.pages import BlockGroup, Layout, Pages, Rows
+from meters.logs._table.store import Cells, PackedStrings, RecordStore, cell_values, null_rows
+from meters.logs._table.string_keys import COLUMNS_OF, read_one
 from meters.schemas._base import TABLE_COLUMNS, RecordDict
 
 Floats = NDArray[np.float64]
@@ -32,96 +25,100 @@ _LEFT_OUT = {"_type", "_v", "_env"}
 
 
 class Table:
-    """The rows of some record types, in the order of the files."""
+    """The rows of some record types, in the order of the files. With shared `pages`, it is cheap to make."""
 
-    def __init__(self, store: RecordStore, kinds: Sequence[str]) -> None:
-        self._store = store
-        self._blocks = blocks = store.blocks_of(kinds)
-        order = np.concatenate([block.order for block in blocks] or [np.zeros(0, np.int64)])
-        self.order = np.sort(order, kind="stable")
-        self._rows = [_as_slice(self.order.searchsorted(block.order)) for block in blocks]
-        self._cells: dict[str, list[tuple[Any, Cells]]] = {}
-        for block, rows in zip(blocks, self._rows, strict=True):
-            for key, cells in block.columns.items():
-                self._cells.setdefault(key, []).append((rows, cells))
-        self._parsed: dict[str, Floats] = {}
-        self.unread: dict[str, int] = {}  # For each key, how many values didn't fit its column.
+    def __init__(self, store: RecordStore, kinds: Sequence[str], pages: Pages | None = None) -> None:
+        self._store, self._layout = store, (pages or Pages(store)).layout(kinds)
+        self.order = self._layout.order
+        self.unread: dict[str, int] = {}  # For each key of `columns`, how many values didn't fit its column.
 
     def __len__(self) -> int:
         return len(self.order)
 
     def __contains__(self, key: str) -> bool:
-        return key in self._cells or _KEY_OF_COLUMN.get(key) in self._cells
+        return self._has_key(key) or (key in _KEY_OF_COLUMN and self._has_key(_KEY_OF_COLUMN[key]))
 
     @property
     def keys(self) -> list[str]:
-        return list(self._cells)
+        return list(dict.fromkeys(chain.from_iterable(group.keys for group in self._layout.groups)))
 
     @cached_property
     def files(self) -> Column:
-        return self._per_block(lambda block: block.file, np.int64)
+        return self._per_group(lambda group: group.file, np.int64)
 
     @cached_property
     def lines(self) -> Column:
-        return self._per_block(lambda block: block.lines, np.int64)
+        return self._per_group(lambda group: group.lines, np.int64)
 
     @cached_property
     def kinds(self) -> Column:
-        return self._per_block(lambda block: block.kind, object)
+        return self._per_group(lambda group: group.kind, object)
 
     @cached_property
     def is_epoch(self) -> Column:
-        return self._per_block(lambda block: block.kind.endswith("_epoch"), bool)
+        return self._per_group(lambda group: group.kind.endswith("_epoch"), bool)
 
     def has(self, key: str) -> Column:
         """The rows that have this key, with any value."""
         column = np.zeros(len(self), bool)
-        for rows, _ in self._cells.get(key, ()):
+        for _, rows in self._layout.having(key):
             column[rows] = True
         return column
 
-    def record_at(self, row: int) -> RecordDict:
-        block = self._blocks[self._block_numbers[row]]
-        at = int(block.order.searchsorted(self.order[row]))
-        return {
-            key: cell_values(slice_cells(cells, slice(at, at + 1)))[0] for key, cells in block.columns.items()
-        }
+    def record_at(self, row: int, keys: Iterable[str] | None = None) -> RecordDict:
+        """With `keys`, only those of them that the record has."""
+        group: BlockGroup = self._layout.groups[self._group_numbers[row]]
+        index = int(group.order.searchsorted(self.order[row]))
+        return group.record(index, group.keys if keys is None else filter(group.keys.__contains__, keys))
 
     def nans(self, key: str) -> Column:
         """The rows in which the key was NaN or infinite: by `nonfinite` in our logs, by null in others."""
-        column = np.zeros(len(self), bool)
-        for rows, cells in self._cells.get(key, ()):
-            if (nulls := null_rows(cells)) is not None:
-                column[rows] = nulls
-        return (column & ~self._is_meters_record) | (
-            self.nonfinite[key] > 0 if key in self.nonfinite else False
-        )
+        column = self.nonfinite[key] > 0 if key in self.nonfinite else np.zeros(len(self), bool)
+        for group, rows in self._layout.having(key):
+            for part, cells in group.parts(key, rows) if "_v" not in group.keys else ():
+                if (nulls := null_rows(cells)) is not None:
+                    column[part] |= nulls
+        return column
 
-    @property
-    def with_nulls(self) -> list[str]:
-        return [key for key, parts in self._cells.items() if any(null_rows(x) is not None for _, x in parts)]
+    def count_nulls(self, selected: Column) -> Counter[str]:
+        """For each key, the selected rows of other tools' records in which it is null."""
+        counts: Counter[str] = Counter()
+        for group, rows in zip(self._layout.groups, self._layout.rows, strict=True):
+            for key in group.keys if "_v" not in group.keys else ():
+                for part, cells in group.parts(key, rows):
+                    if (nulls := null_rows(cells)) is not None:
+                        counts[key] += int(np.count_nonzero(nulls & selected[part]))
+        return counts
 
     @cached_property
-    def _is_meters_record(self) -> Column:
-        return self.has("_v")
+    def _group_numbers(self) -> Column:
+        return self._layout.group_numbers()
 
-    @cached_property
-    def _block_numbers(self) -> Column:
-        numbers = count()
-        return self._per_block(lambda block: next(numbers), np.int64)
+    def _has_key(self, key: str) -> bool:
+        return any(key in group.keys for group in self._layout.groups)
 
-    def _per_block(self, value: Callable[[Block], Any], dtype: Any) -> Column:
+    def _per_group(self, value: Callable[[BlockGroup], Any], dtype: Any) -> Column:
         column = np.empty(len(self), dtype)
-        for block, rows in zip(self._blocks, self._rows, strict=True):
-            column[rows] = value(block)
+        for group, rows in zip(self._layout.groups, self._layout.rows, strict=True):
+            column[rows] = value(group)
         return column
 
     def numbers(self, name: str) -> Floats:
         """Any column as floats, `eta` in seconds. NaN is a row without a number."""
         if key := _KEY_OF_COLUMN.get(name):
-            numbers: Floats = self._parse_string_key(key)[COLUMNS_OF[key].index(name)]
+            numbers: Floats = parsed_columns(self._layout, key)[COLUMNS_OF[key].index(name)]
             return numbers
         return self._stored_numbers(name)
+
+    def numbers_at(self, row: int, names: Collection[str]) -> dict[str, float]:
+        """One row of `numbers`, without reading the others."""
+        record, numbers = self.record_at(row, [_KEY_OF_COLUMN.get(name, name) for name in names]), {}
+        for name in names:
+            value = record.get(key := _KEY_OF_COLUMN.get(name, name))
+            if key in COLUMNS_OF:
+                value = read_one(key, value)[COLUMNS_OF[key].index(name)] if type(value) is str else None
+            numbers[name] = float(value) if isinstance(value, int | float) else np.nan
+        return numbers
 
     def _stored_numbers(self, key: str) -> Floats:
         """Those under this very key, though a column of that name may be derived, as `max_epoch` is."""
@@ -129,7 +126,7 @@ class Table:
 
     def objects(self, key: str) -> Column:
         column = np.full(len(self), None, object)
-        for rows, cells in self._cells.get(key, ()):
+        for rows, cells in self._layout.parts(key):
             values = cell_values(cells)
             column[rows] = np.fromiter(values, object, len(values))
         return column
@@ -138,24 +135,20 @@ class Table:
     def nonfinite(self) -> dict[str, Column]:
         """For each key that a record's `nonfinite` names, the count in each row."""
         counts: dict[str, Column] = {}
-        for rows, cells in self._cells.get("nonfinite", ()):
-            if type(cells) is tuple and any(cells):
-                rows = range(len(self))[rows] if isinstance(rows, slice) else rows
-                for row, cell in zip(rows, cells, strict=True):
-                    for key, number in cell.items() if isinstance(cell, dict) else ():
-                        # Only keys that the log has, so that KEY_LIMIT bounds these too.
-                        if key in self._store.keys and type(number) is int and 0 <= number < 2**48:
-                            if key not in counts:
-                                counts[key] = np.zeros(len(self), np.int64)
-                            counts[key][row] = number
+        for row, cell in self._layout.nonempty("nonfinite"):
+            for key, number in cell.items() if isinstance(cell, dict) else ():
+                # Only keys that the log has, so that KEY_LIMIT bounds these too.
+                if key in self._store.keys and type(number) is int and 0 <= number < 2**48:
+                    if key not in counts:
+                        counts[key] = np.zeros(len(self), np.int64)
+                    counts[key][row] = number
         return counts
 
     def columns(self) -> Iterator[tuple[str, Column]]:
         """The columns that come from the records' keys."""
-        for key in self._cells:
+        for key in self.keys:
             if key in COLUMNS_OF:
-                for name in COLUMNS_OF[key]:
-                    yield name, _typed(name, self.numbers(name))
+                yield from self._string_columns(key)
             elif key == "nonfinite" and self._types(key) == {dict}:
                 counts, absent = self.nonfinite, ~self.has(key)
                 yield key, np.ma.array(sum(counts.values(), np.zeros(len(self), np.int64)), mask=absent)
@@ -166,13 +159,13 @@ class Table:
                 yield name, self._column(key, name)
 
     def _unused_name(self, name: str) -> str:
-        while name in self._cells:
+        while self._has_key(name):
             name += "_"
         return name
 
     def _types(self, key: str) -> set[type]:
         types: set[type] = set()
-        for _, cells in self._cells[key]:
+        for _, cells in self._layout.parts(key):
             if isinstance(cells, np.ndarray):
                 types.add({"f": float, "i": int}.get(cells.dtype.kind, str))
             else:
@@ -192,41 +185,45 @@ class Table:
         return _typed(name, numbers)
 
     def _filled(self, key: str, column: Column, accepted: tuple[type, ...]) -> Column:
-        """Copy the key's values of the accepted types into `column`, and count the rest in `unread`."""
-        unread, blank = 0, column[0] if len(column) else 0
-        for rows, cells in self._cells.get(key, ()):
-            if isinstance(cells, PackedStrings) or is_formatted(cells):
-                unread += cells.size  # type: ignore[union-attr]
-            elif isinstance(cells, np.ndarray):
-                column[rows] = cells
-            else:
-                column[rows] = [value if type(value) in accepted else blank for value in cells]
-                unread += sum(value is not None and type(value) not in accepted for value in cells)
-        self.unread[key] = unread
+        self.unread[key] = fill(column, self._layout.parts(key), accepted)
         return column
 
-    def _parse_string_key(self, key: str) -> Floats:
-        if key not in self._parsed:
-            parsed = np.full((len(COLUMNS_OF[key]), len(self)), np.nan)
-            is_given = self.has(key)
-            for rows, cells in self._cells.get(key, ()):
-                if isinstance(cells, np.ndarray) and cells.dtype.names:
-                    for column, field in zip(parsed, cells.dtype.names, strict=False):
-                        column[rows] = cells[field]
-                    continue
-                if isinstance(cells, PackedStrings):
-                    strings = cells.strings()
-                else:  # Other values become "", which parses as NaN.
-                    strings = [value if isinstance(value, str) else "" for value in cell_values(cells)]
-                    is_given[rows] = [value is not None for value in cell_values(cells)]
-                parsed[:, rows] = read_all(key, strings).T
-            self._parsed[key] = parsed
-            self.unread[key] = int(np.count_nonzero(np.isnan(parsed[0]) & is_given))
-        return self._parsed[key]
+    def _string_columns(self, key: str) -> Iterator[tuple[str, Column]]:
+        parsed, is_given = parsed_columns(self._layout, key), self.has(key)
+        if (is_unread := np.isnan(parsed[0]) & is_given).any():
+            for rows, cells in self._layout.parts(key):
+                if (nulls := null_rows(cells)) is not None:
+                    is_unread[rows] &= ~nulls
+        self.unread[key] = int(np.count_nonzero(is_unread))
+        return ((name, _typed(name, numbers)) for name, numbers in zip(COLUMNS_OF[key], parsed, strict=True))
 
 
-def _as_slice(rows: NDArray[Any]) -> Any:
-    return slice(int(rows[0]), int(rows[-1]) + 1) if rows[-1] - rows[0] == len(rows) - 1 else rows
+def fill(column: Column, parts: Iterable[tuple[Rows, Cells]], accepted: tuple[type, ...]) -> int:
+    """Copy the values of the accepted types into a blank column. Returns how many others there are."""
+    unread, blank = 0, column.item(0) if len(column) else 0
+    for rows, cells in parts:
+        if isinstance(cells, PackedStrings):
+            unread += cells.size
+        elif isinstance(cells, np.ndarray):
+            if cells.dtype.names:
+                unread += len(cells)
+            else:
+                column[rows] = cells
+        elif set(map(type, cells)).issubset(accepted):
+            column[rows] = cells
+        else:
+            column[rows] = [value if type(value) in accepted else blank for value in cells]
+            unread += sum(value is not None and type(value) not in accepted for value in cells)
+    return unread
+
+
+def parsed_columns(layout: Layout, key: str) -> Floats:
+    """A row for each column that a string key becomes."""
+    parsed = np.full((len(COLUMNS_OF[key]), len(layout.order)), np.nan)
+    for group, rows in layout.having(key):
+        for column, numbers in zip(parsed, group.parsed(key), strict=True):
+            column[rows] = numbers
+    return parsed
 
 
 def _masked(numbers: Floats, dtype: Any) -> Column:
