@@ -14,17 +14,16 @@ MAY_IMPORT = {
     "_runtime": set(),
     "_health": {"schemas", "_display"},
     "sinks": {"schemas", "_display", "_health"},
-    "logs": {"schemas", "_display", "_health"},
+    "logs": {"schemas", "_display", "_health", "_config"},
     "metrics": {"schemas", "_runtime"},
-    "_meter": {"schemas", "_runtime", "sinks", "metrics", "_health"},
-    "integrations": {"schemas", "_runtime", "sinks", "metrics", "_meter", "integrations"},
+    "_meter": {"schemas", "_runtime", "sinks", "metrics", "_health", "_config", "_masking"},
+    "integrations": {"schemas", "_runtime", "sinks", "metrics", "_meter", "integrations", "_config"},
 }
 
 # Within these packages, a file or folder may import only those in earlier rows.
 LAYERS = {
     "_meter": [
-        ["masking"],
-        ["config", "containers"],
+        ["containers"],
         ["settings"],
         ["keys", "checkpoint"],
         ["timing", "totals"],

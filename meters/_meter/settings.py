@@ -7,8 +7,8 @@ from inspect import isroutine
 from numbers import Real
 from typing import Any, TypeAlias
 
+from meters._config import plain_config
 from meters._errors import label_text, local_path, whole_number
-from meters._meter.config import plain_config
 from meters._runtime import ranks
 from meters.metrics import Metric, TopK
 from meters.metrics._base import Scorer

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral, Real
 from typing import Any, Literal
 
+from meters._config import plain_config
 from meters._meter.checkpoint.loading import joined_states
-from meters._meter.config import plain_config
 from meters._meter.loop.track import BatchCounter
 from meters._meter.meter import Meter, TrainMeter, ValMeter, callback_api
 from meters._meter.records.origins import STEPS

@@ -11,15 +11,13 @@ import numpy as np
 from meters._display import Displayed, Grid, display_text
 from meters._errors import require, warn
 from meters.logs._analysis import run_table
-from meters.logs._analysis.contents import LoadedLog
 from meters.logs._analysis.run_table import GroupBy, Rows, RunEntry
 from meters.logs._files import find
 from meters.logs._files.byte_reader import OnRead
 from meters.logs._files.lines import EmptyLog, Problem
-from meters.logs._formats import NAMES
 from meters.logs._log import Log, Path, XUnit, checked_paths, checked_stale, number_duplicates
-from meters.logs._read.load import describe_problems, search, try_load_file
 from meters.logs._read.options import Pattern, ReadOptions, checked_patterns
+from meters.logs._read.search import ReadFile, Search, describe_problems
 from meters.logs._render.plot import plot
 from meters.logs._render.report import report
 from meters.logs._render.text_tables import grid
@@ -35,7 +33,7 @@ if TYPE_CHECKING:
 def read_runs(
     paths: Path | Iterable[Path], pattern: Pattern | None = None, *, stale: float | timedelta | None = None
 ) -> "Runs":
-    """Read many runs, from folders, globs or files. A folder is searched for logs of any format.
+    """Read many runs, from folders, globs, files or trackers' stores. A folder is searched for any format.
 
     A file with several runs from the start gives several. One that can't be read is in `problems`, with a
     warning, and stops nothing. `stale` is as for `Log.check`; 0 says that no run is still going. `pattern`
@@ -45,7 +43,7 @@ def read_runs(
 
 
 class Runs(Displayed, Mapping[str, Log]):
-    """Each run's `Log`, under a name made of what tells its path apart. `read_runs` makes one."""
+    """Each run's `Log`, under its tracker's name, or what tells its path apart. `read_runs` makes one."""
 
     problems: list[Problem]
     """The files that couldn't be read, with a `line` of 0, and the unread lines of the others."""
@@ -60,23 +58,24 @@ class Runs(Displayed, Mapping[str, Log]):
     ) -> None:
         self._stale = checked_stale(stale)
         given = checked_paths("paths", paths)[0]
-        found: dict[str, LoadedLog] = {}
+        found: dict[str, ReadFile] = {}
         self.problems = []
         for each in _read_each(given, ReadOptions(_on_read, checked_patterns(pattern))):
             if isinstance(each, Problem):
                 self.problems.append(each)
                 warn(display_text(f"{each.file} is left out: {each.reason}"))
-            elif (
-                found.setdefault(os.path.realpath(each.contents.files[0].name), each) is each
-                and each.problems
-            ):
-                self.problems += each.problems
-                warn(display_text(describe_problems(each.problems)))
+            elif (real := os.path.realpath(each.reader.name)) not in found:
+                found[real] = each
+                if problems := each.reader.problems:
+                    self.problems += problems
+                    warn(display_text(describe_problems(problems)))
         if not found:
             raise EmptyLog(f"no run could be read from {', '.join(given)}")
         names, logs = [], []
-        files = [each.contents.files[0].name for each in found.values()]
-        for name, (contents, problems) in zip(find.short_names(files), found.values(), strict=True):
+        readers = [each.reader for each in found.values()]
+        run_names = find.run_names([each.name for each in readers], [each.run_name for each in readers])
+        for name, file in zip(run_names, found.values(), strict=True):
+            contents, problems = file.log
             after = 0.0
             for run in contents.by_run():
                 before = run.files[0].next_run
@@ -163,15 +162,13 @@ class Runs(Displayed, Mapping[str, Log]):
             yield {"run": np.full(len(columns["line"]), name, object)} | columns
 
 
-def _read_each(given: list[str], options: ReadOptions) -> Iterator[LoadedLog | Problem]:
+def _read_each(given: list[str], options: ReadOptions) -> Iterator[ReadFile | Problem]:
+    paths = []
     for pattern in given:
         try:
-            paths = find.expand_globs([pattern])
+            paths += find.expand_globs([pattern])
         except FileNotFoundError:
             yield Problem(0, "no file matches this pattern", pattern)
-            continue
-        for path in paths:
-            found = list(search(path, options)) if find.is_folder(path) else [try_load_file(path, options)]
-            yield from found or [
-                Problem(0, f"this folder holds no log in a format that meters reads: {NAMES}", path)
-            ]
+    search = Search(options)
+    for path in find.without_links(paths):
+        yield from search.runs_at(path)

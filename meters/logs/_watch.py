@@ -3,16 +3,21 @@
 import os
 from collections.abc import Sequence
 
-from meters.logs._analysis.contents import LoadedLog
+from meters._health.finding import ActiveFinding
 from meters.logs._files import find
 from meters.logs._follow import LogFollower, RunView
 from meters.logs._log import number_duplicates
-from meters.logs._read.load import search
+from meters.logs._read.duplicates import FoundLog, crash_in_duplicate, find_duplicates
 from meters.logs._read.options import DEFAULT_OPTIONS, ReadOptions
+from meters.logs._read.reader import LogReader
+from meters.logs._read.screen import may_be_a_log
 
 
 class LogWatcher:
-    """Follows many logs. Folders and globs are searched at each poll, so runs that start later join."""
+    """Follows many logs. Folders and globs are searched at each poll, so runs that start later join.
+
+    In a folder, every file that may be a log is followed, and those that have records are shown.
+    """
 
     def __init__(
         self, paths: Sequence[str], stale: float | None, options: ReadOptions = DEFAULT_OPTIONS
@@ -21,39 +26,80 @@ class LogWatcher:
             raise ValueError("standard input can't be followed; name the log's file")
         self._given, self._stale, self._options = paths, stale, options
         self._followers: dict[str, LogFollower] = {}
-        self._searched: dict[str, tuple[list[str], list[str]]] = {}  # A folder's files, and its logs.
+        self._dismissed: dict[str, int] = {}  # Files that are no logs, with the size at which that was seen.
+        self._original_of: dict[str, str] = {}  # For a log that repeats another.
 
     def poll(self) -> dict[str, RunView]:
-        paths = list(dict.fromkeys(path for given in self._given for path in self._paths(given)))
+        paths = find.without_links([path for given in self._given for path in _expanded(given)])
+        searched = {path: self._candidates(path) for path in paths if find.holds_runs(path)}
+        followed = [each for path in paths for each in searched.get(path, [path])]
         self._followers = {
-            path: self._followers.get(path) or LogFollower(path, self._options) for path in paths
+            path: self._followers.get(path) or LogFollower(path, self._options) for path in followed
         }
-        names = number_duplicates(find.short_names(paths))
-        return {
-            name: self._followers[path].poll(self._stale) for name, path in zip(names, paths, strict=True)
-        }
+        views = {path: self._view(path) for path in self._followers}
+        shown: dict[str, tuple[str, RunView]] = {}  # By real path.
+        for path in paths:
+            runs = self._runs_in(path, searched[path], views) if path in searched else {path: views[path]}
+            for log, view in runs.items():
+                shown.setdefault(os.path.realpath(log), (log, view))
+        logs = [log for log, _ in shown.values()]
+        tracked = [self._reader(log).run_name if log in self._followers else None for log in logs]
+        names = number_duplicates(find.run_names(logs, tracked))
+        return {name: view for name, (_, view) in zip(names, shown.values(), strict=True)}
 
-    def _paths(self, given: str) -> list[str]:
-        try:
-            paths = find.expand_globs([given])
-        except FileNotFoundError:
-            return [given]
-        return [log for path in paths for log in (self._logs_in(path) if find.is_folder(path) else [path])]
+    def _reader(self, path: str) -> LogReader:
+        return self._followers[path]._reader
 
-    def _logs_in(self, folder: str) -> list[str]:
-        """The folder's logs. It is searched again only if its files change, or a non-log doubles in size."""
-        known, logs = self._searched.get(folder, ([], []))
-        files = [
-            path if path in logs else f"{path} {_size(path).bit_length()}" for path in find.candidates(folder)
+    def _view(self, path: str) -> RunView:
+        view = self._followers[path].poll(self._stale)
+        if not (reader := self._reader(path)).record_count and reader.final_crash:
+            ending = f", and ends in a crash: {reader.final_crash}" if reader.ends_in_a_crash else " yet"
+            return RunView("waiting", note=f"it holds no records{ending}")
+        return view
+
+    def _candidates(self, folder: str) -> list[str]:
+        return [
+            path for path in find.candidates(folder) if path in self._followers or self._may_be_a_log(path)
         ]
-        if files != known:
-            logs = [
-                each.contents.files[0].name
-                for each in search(folder, self._options)
-                if isinstance(each, LoadedLog)
-            ]
-            self._searched[folder] = files, logs
-        return logs or [folder]
+
+    def _may_be_a_log(self, path: str) -> bool:
+        """A file that was dismissed is judged again once its size has doubled."""
+        size = _size(path)
+        if path in self._dismissed and size.bit_length() == self._dismissed[path].bit_length():
+            return False
+        if size == 0 and os.path.isfile(path):  # It may yet become anything.
+            return False
+        if may_be_a_log(path, self._options.patterns):
+            return True
+        self._dismissed[path] = size
+        return False
+
+    def _runs_in(self, folder: str, paths: Sequence[str], views: dict[str, RunView]) -> dict[str, RunView]:
+        logs = {path: FoundLog(reader) for path in paths if (reader := self._reader(path)).record_count}
+        if not logs:  # The note of the only file may name a missing extra.
+            only = views[paths[0]] if len(paths) == 1 else RunView("waiting", note="it holds no records yet")
+            return {folder: only}
+        # Two logs of a run stay one, though between two polls only one of them may have grown.
+        new = [log for path, log in logs.items() if self._original_of.get(path) not in logs]
+        self._original_of |= {each.path: original.path for each, original in find_duplicates(new).items()}
+        runs = {path: views[path] for path in logs if self._original_of.get(path) not in logs}
+        for path, log in logs.items():
+            original = self._original_of.get(path)
+            if original in runs and (crash := crash_in_duplicate(log, logs[original])):
+                runs[original] = _crashed(runs[original], crash)
+        return runs
+
+
+def _crashed(view: RunView, crash: str) -> RunView:
+    finding = ActiveFinding("crashed", None, view.position, crash).to_finding()
+    return view._replace(status="crashed", findings=[*view.findings, finding], eta=None)
+
+
+def _expanded(pattern: str) -> list[str]:
+    try:
+        return find.expand_globs([pattern])
+    except FileNotFoundError:
+        return [pattern]
 
 
 def _size(path: str) -> int:

@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from meters._config import plain_text
 from meters._health.stalls import describe_stall, is_in_loader
-from meters._meter.config import plain_text
 from meters._meter.timing.watchdog import to_stderr
 from meters._runtime import ranks
 from meters.schemas import Stall

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from meters._meter.config import plain_text
+from meters._config import plain_text
 from meters._meter.settings import Settings
 from meters.schemas._base import RecordDict
 from meters.schemas._fields import FORMAT_VERSION

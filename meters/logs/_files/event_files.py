@@ -15,9 +15,9 @@ def event_files(folder: str) -> Iterator[tuple[str, str | None]]:
     entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     has_own = any(is_event_name(entry.name) for entry in entries)
     for entry in entries:
-        if entry.is_file() and is_event_name(entry.name):
+        if is_event_name(entry.name) and os.path.isfile(entry):
             yield entry.path, None
-        elif entry.is_dir() and (phase := _phase_of(entry.name, has_own)):
+        elif (phase := _phase_of(entry.name, has_own)) and os.path.isdir(entry):
             yield from (
                 (os.path.join(entry.path, name), phase)
                 for name in sorted(filter(is_event_name, os.listdir(entry)))

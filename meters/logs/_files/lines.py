@@ -3,14 +3,17 @@
 import codecs
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import orjson
 
 from meters.logs._files.byte_reader import ByteReader, OnRead
+from meters.logs._files.opening import OPENING_SIZE, has_no_lines_of_text, is_binary, is_notebook, utf16_or_32
 
 LINE_LIMIT = 16 * 2**20
 _UTF8_RECORD = re.compile(rb"""\{["'][\w/]{1,64}["']: ?[ -~]{4}""")
+_LONGEST_OPENING = 80  # Of a match of `_UTF8_RECORD`.
 _DOCKER = b'{"log":'
 _ANSI_CODE = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]")
 _AS_WINDOWS_1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
@@ -30,6 +33,10 @@ class NotText(ValueError):
     """A binary file that is in no known format."""
 
 
+class NotALog(ValueError):
+    """Text that may quote a log, as a notebook does, and is none."""
+
+
 class EmptyLog(ValueError):
     """The log is readable, but has none of the requested records."""
 
@@ -42,12 +49,18 @@ class LineReader:
         self.name = self.bytes.name
         self._head: bytes | None = None
         self._is_blank = True
+        self._is_screened = self._is_binary = self._is_notebook = False
         self._decoder: codecs.IncrementalDecoder | None = None
         self._breaks_at_cr = False
         # The current line, whose newline hasn't been read yet.
         self._number, self._length = 1, 0
         self._pieces: list[bytes] = []
         self._docker_prefix = b""  # The start of a long line that Docker has split.
+
+    @property
+    def count(self) -> int:
+        """The number of lines so far."""
+        return self._number - 1
 
     def chunks(
         self, blocks: Iterable[bytes] | None = None, *, final: bool = True
@@ -56,7 +69,7 @@ class LineReader:
 
         Unless `final`, a last line without a newline is held back for the next call.
         """
-        for block in map(self._as_utf8, self.bytes.blocks() if blocks is None else blocks):
+        for block in self._screened(self._utf8_blocks(self.bytes.blocks() if blocks is None else blocks)):
             first, *lines = block.split(b"\n")
             self._length += len(first)
             if self._length <= LINE_LIMIT:
@@ -79,8 +92,38 @@ class LineReader:
             raise ValueError(f"{self.name} has no record that can be read: {self.bytes.damage}")
         if self._head is None or (self._is_blank and b"\0" not in self._head):
             raise EmptyLog(f"{self.name} is empty")
-        if is_binary(self._head):
+        if self._is_notebook:
+            raise NotALog(f"{self.name} is a notebook, not a log; save the cell's output as a text file")
+        if self._is_binary or is_binary(self._head):
             raise NotText(f"{self.name} is a binary file in a format that meters doesn't read")
+
+    def _screened(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        """The blocks, or none if their opening is a notebook's, or is a megabyte without text."""
+        opening: list[bytes] = []
+        if not self._is_screened:
+            for block in blocks:
+                opening.append(block)
+                if b"\n" in block and not has_no_lines_of_text(block):
+                    break
+                if max(self.bytes.offset, sum(map(len, opening))) >= OPENING_SIZE:
+                    self._is_binary = has_no_lines_of_text(b"".join(opening))
+                    break
+            self._is_screened = bool(opening)
+            self._is_notebook = is_notebook(self._head or b"")
+        return iter(()) if self._is_binary or self._is_notebook else chain(opening, blocks)
+
+    def _utf8_blocks(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
+        held = b""
+        for block in blocks:
+            block, held = held + block, b""
+            # The end of a block may cut the opening of a UTF-8 record, which `_as_utf8` looks for.
+            if self._decoder or (self._head is None and utf16_or_32(block)):
+                cut = block.rfind(b"\0") + 1
+                if 0 < len(block) - cut <= _LONGEST_OPENING and cut:
+                    block, held = block[:cut], block[cut:]
+            yield self._as_utf8(block)
+        if held:
+            yield self._as_utf8(held)
 
     def _close_line(self, others: list[bytes]) -> Iterator[NumberedLines | Problem]:
         number, lines = self._number, [b"".join(self._pieces), *others]
@@ -105,7 +148,7 @@ class LineReader:
         return b"" if self._docker_prefix else text.rstrip(b"\n")
 
     def _as_utf8(self, block: bytes) -> bytes:
-        if self._head is None and (encoding := _utf16_or_32(block)):
+        if self._head is None and (encoding := utf16_or_32(block)):
             self._decoder = codecs.getincrementaldecoder(encoding)("replace")
         if self._decoder:
             # Another program may have appended UTF-8, which as UTF-16 would read as Chinese.
@@ -125,25 +168,6 @@ class LineReader:
             block = block.replace(b"\0", b"")
         self._is_blank = self._is_blank and not block.strip()
         return block
-
-
-def is_binary(start: bytes) -> bool:
-    text = "" if _utf16_or_32(start) else start.decode(errors="replace")
-    unprintable = sum(char == "\ufffd" or (char < " " and char not in "\t\n\r\x1b\b\f") for char in text)
-    return unprintable > len(text) / 10
-
-
-def _utf16_or_32(start: bytes) -> str | None:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # Without a BOM, UTF-16 shows as a NUL in every second byte.
-    even, odd = start[0:64:2], start[1:64:2]
-    for encoding, high, low in (("utf-16-le", odd, even), ("utf-16-be", even, odd)):
-        if len(low) >= 8 and b"\0" not in low and high.count(0) > len(high) / 2:
-            return encoding
-    return None
 
 
 def decode_line(line: bytes) -> str:

@@ -57,8 +57,9 @@ IN_EVENTS: Formats = (
 
 # Matches each line of plain text that some format reads.
 MARKERS = re.compile(b"|".join(each.marker for each in IN_TEXT if each.marker))
+MLFLOW = "MLflow"  # Its values are read by the formats of events.
 NAMES = ", ".join(
-    sorted({each.name for each in (*IN_TEXT, *IN_TABLES, *IN_LISTS, *IN_EVENTS)}, key=str.lower)
+    sorted({MLFLOW, *(each.name for each in (*IN_TEXT, *IN_TABLES, *IN_LISTS, *IN_EVENTS))}, key=str.lower)
 )
 
 

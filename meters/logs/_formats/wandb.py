@@ -1,4 +1,4 @@
-"""W&B's `wandb-history.jsonl`."""
+"""W&B's history, from `run-*.wandb` or `wandb-history.jsonl`."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,6 +8,7 @@ from meters.logs._decode.item import Item
 from meters.logs._formats.base import Format
 from meters.logs._formats.lightning import Lightning
 from meters.logs._formats.phases import Rows
+from meters.logs._formats.tensorboard import MetersEvents
 from meters.logs._formats.transformers import Transformers
 from meters.logs._keys import split_key
 
@@ -15,12 +16,20 @@ from meters.logs._keys import split_key
 class WandBHistory(Format):
     name = "W&B"
 
+    def __init__(self) -> None:
+        self._is_from_our_sink = False
+
     @classmethod
     def matches(cls, item: Item) -> bool:
         return "_step" in item.data and ("_timestamp" in item.data or "_runtime" in item.data)
 
     def rows(self, batches: Sequence[Batch]) -> Iterator[Rows]:
         flat = [each for batch in batches if "_step" in batch for each in _flat(batch)]
+        ours = [batch for batch in flat if "step" in batch and MetersEvents.matches(Item(0, batch.first()))]
+        self._is_from_our_sink |= bool(ours)
+        if self._is_from_our_sink:  # Other rows count W&B's steps, and among ours would look like restarts.
+            yield from MetersEvents().rows(ours)
+            return
         if any("trainer/global_step" in batch for batch in flat):
             yield from Lightning().rows(
                 [

@@ -1,69 +1,123 @@
-"""A trainer may write one run in several formats, such as a CSV and event files. Only one log is kept."""
+"""One run may leave several logs, such as a CSV, event files and its output. Only one of them is kept."""
 
 import os
+import re
+from collections.abc import Sequence
+from functools import cached_property
 
-import numpy as np
+from meters.logs._files import find, trackers
+from meters.logs._read.loss_curves import LossCurves
+from meters.logs._read.reader import LogReader
+from meters.logs._table.store import RecordStore
 
-from meters._health.finding import loss_key
-from meters.logs._analysis.contents import Contents, LoadedLog
-from meters.logs._files import find
-
+_OURS = "meters"
 # Among several logs of one run, earlier formats here hold more information.
-_PREFERRED_FORMATS = (
-    "meters",
-    "Lightning",
-    "Ultralytics",
-    "YOLOv5",
-    "timm",
-    "MMEngine",
-    "Transformers",
-    "Keras",
+_PREFERRED_FORMATS = ("Lightning", "Ultralytics", "YOLOv5", "timm", "MMEngine", "Transformers", "Keras")
+_GUESSED_FORMATS = ("plain text", "pattern")
+# Names that say what a file is, and not which run's.
+_OUTPUT_NAME = re.compile(
+    r"(?i)(?:std(?:out|err)|out(?:put)?|err|nohup|slurm|job|console|log|train(?:ing)?|main|run)"
+    r"(?:[-_.](?:log|rank)?[0-9]*)*(?:\.(?:log|out|err|txt))?"
 )
+_SECONDS_TO_FLUSH = 60
 
 
-def without_duplicates(found: list[LoadedLog]) -> list[LoadedLog]:
-    if len({each.contents.files[0].format for each in found}) == 1 and not any(map(_is_events, found)):
-        return found
-    by_fingerprint: dict[tuple[str, str], list[LoadedLog]] = {}
-    kept = []
-    for each in sorted(found, key=source_priority):
-        fingerprints = _fingerprints(each.contents)
-        similar = [other for fingerprint in fingerprints for other in by_fingerprint.get(fingerprint, ())]
-        if not any(_may_be_one_run(each, other) for other in similar):
-            kept.append(each)
-            for fingerprint in fingerprints:
-                by_fingerprint.setdefault(fingerprint, []).append(each)
-    return sorted(kept, key=lambda each: find.natural_key(each.contents.files[0].name))
+class FoundLog:
+    """A log in a folder, as far as it has been read. One that is followed has no `store`."""
+
+    def __init__(self, reader: LogReader, store: RecordStore | None = None) -> None:
+        self.reader, self.path, self._store = reader, reader.name, store
+        self.is_events = reader.run_name is None and find.is_folder(self.path)
+        self.kind = (reader.format, os.path.splitext(self.path)[1], self.is_events)
+
+    @cached_property
+    def curves(self) -> LossCurves:
+        if self._store is None:
+            return self.reader.followed_curves
+        curves = LossCurves()
+        curves.add(self._store)
+        return curves
+
+    @cached_property
+    def folder(self) -> str:
+        """Where the run wrote its files."""
+        return trackers.project_folder(self.path) or find.run_folder(self.path)
+
+    @cached_property
+    def wandb_folder(self) -> str | None:
+        return trackers.wandb_run_folder(self.path)
+
+    def is_near(self, other: "FoundLog") -> bool:
+        """Whether one's folder is or contains the other's."""
+        outer, inner = sorted((os.path.join(self.folder, ""), os.path.join(other.folder, "")))
+        return inner.startswith(outer)
 
 
-def _is_events(log: LoadedLog) -> bool:
-    return find.is_folder(log.contents.files[0].name)
+def find_duplicates(logs: Sequence[FoundLog]) -> dict[FoundLog, FoundLog]:
+    """The logs to leave out, each with the better log of the same run."""
+    formats = {each.reader.format for each in logs}
+    if len(formats) == 1 and not any(each.is_events or find.is_job_output(each.path) for each in logs):
+        return {}
+    kept: dict[object, list[FoundLog]] = {}  # By kind. Two of one kind are always two runs.
+    duplicates = {}
+    for log in sorted(logs, key=source_priority):
+        near = [x for kind, alike in kept.items() if kind != log.kind for x in alike if log.is_near(x)]
+        if original := _original_of(log, near):
+            duplicates[log] = original
+        else:
+            kept.setdefault(log.kind, []).append(log)
+    return duplicates
 
 
-def source_priority(log: LoadedLog) -> tuple[bool, int, int]:
-    """A sort key, best first: other files before events, then by format, then by most records."""
-    name = log.contents.files[0].format
+def source_priority(log: FoundLog) -> tuple[object, ...]:
+    """A sort key, best first. Our own log and a tracker's have the settings and the outcome."""
+    reader, formats = log.reader, _PREFERRED_FORMATS
     return (
-        _is_events(log),
-        _PREFERRED_FORMATS.index(name) if name in _PREFERRED_FORMATS else len(_PREFERRED_FORMATS),
-        -log.contents.store.size,
+        not reader.has_measurements,
+        reader.format != _OURS,
+        reader.run_name is None,
+        reader.format in _GUESSED_FORMATS,
+        log.is_events,
+        formats.index(reader.format) if reader.format in formats else len(formats),
+        -reader.record_count,
     )
 
 
-def _fingerprints(contents: Contents) -> list[tuple[str, str]]:
-    """The last two train and val losses, rounded. Two logs of the same run share at least one of these."""
-    fingerprints = []
-    for kind in ("train_iter", "train_epoch", "val_epoch"):
-        table = contents.table(kind)
-        losses = table.numbers(loss_key(table.keys) or "loss")
-        if len(losses := losses[~np.isnan(losses)][-2:]):
-            fingerprints.append((kind[:3], " ".join(f"{loss:.3g}" for loss in losses)))
-    return fingerprints
+def crash_in_duplicate(duplicate: FoundLog, original: FoundLog) -> str | None:
+    """The crash that the duplicate ends in, unless the run has gone on since or tells of its own end."""
+    crash = duplicate.reader.final_crash
+    if crash is None or original.reader.has_ended or original.reader.final_crash:
+        return None
+    if duplicate.curves.ends_before(original.curves):
+        return None
+    is_recent = (duplicate.reader.modified or 0) + _SECONDS_TO_FLUSH >= (original.reader.modified or 0)
+    return crash if is_recent else None
 
 
-def _may_be_one_run(first: LoadedLog, second: LoadedLog) -> bool:
-    """Whether the logs differ in format or file type, and one's folder is or contains the other's."""
-    a, b = (each.contents.files[0] for each in (first, second))
-    folders = [find.run_folder(x.name) for x in (a, b)]
-    kinds = {(x.format, os.path.splitext(x.name)[1], find.is_folder(x.name)) for x in (a, b)}
-    return len(kinds) == 2 and os.path.commonpath(folders) in folders
+def _original_of(log: FoundLog, near: Sequence[FoundLog]) -> FoundLog | None:
+    if log.wandb_folder and (same := [each for each in near if each.wandb_folder == log.wandb_folder]):
+        return same[0]
+    near = [each for each in near if not (each.wandb_folder and log.wandb_folder)]
+    for each in near:
+        if not log.curves.endings.isdisjoint(each.curves.endings):
+            return each
+    for each in near:
+        if log.curves.repeats(each.curves):
+            return each
+    return _source_of_by_product(log, near)
+
+
+def _source_of_by_product(log: FoundLog, near: Sequence[FoundLog]) -> FoundLog | None:
+    """A trainer's state or a job's output may average the losses in its own way, or stop earlier."""
+    is_state = os.path.basename(log.path) == find.TRAINER_STATE
+    beside = [each for each in near if each.folder == log.folder] or near
+    if is_state and (ours := [x for x in beside if x.reader.format == _OURS and x.folder == log.folder]):
+        return ours[0]
+    is_by_product = is_state or log.is_events or _OUTPUT_NAME.fullmatch(os.path.basename(log.path))
+    if not is_by_product:
+        beside = [each for each in beside if _stem(each.path) == _stem(log.path)]
+    return beside[0] if len(beside) == 1 and log.curves.resembles(beside[0].curves) else None
+
+
+def _stem(path: str) -> str:
+    return os.path.splitext(os.path.abspath(path))[0]

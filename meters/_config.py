@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from meters._meter.masking import MASK, Secrecy, masked_text, secrecy_of
+from meters._masking import MASK, Secrecy, masked_text, secrecy_of
 
 _DEEPEST = 32
 _LARGEST_ARRAY = 1000
