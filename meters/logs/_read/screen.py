@@ -57,7 +57,8 @@ def _has_the_content_of_a_log(path: str, patterns: Patterns) -> bool:
     if delimiter := detect_delimiter(lines):
         return not (table := _csv_rows(lines, delimiter)) or is_log_table(table)
     if (rows := _json_rows(lines)) is not None:
-        return is_log_table(rows) or any(is_log_table(_json_rows(x) or []) for x in _later_windows(reader))
+        later = (_json_rows(window[-_MAX_ROWS:]) or [] for window in _later_windows(reader))
+        return is_log_table(rows) or any(map(is_log_table, later))
     if find.is_named_as_a_table(path):
         return reader.bytes.damage is not None
     # Text is dismissed only to save time, so where there is little of it, the reader decides.

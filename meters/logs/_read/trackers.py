@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from operator import itemgetter
 
 from meters._config import plain_config
 from meters.logs import _formats
@@ -19,7 +18,6 @@ from meters.logs._read.source import Source
 from meters.logs._table.chunks import from_records
 from meters.logs._table.store import Chunk
 
-_IN_TIME_ORDER = itemgetter(0, 1, 2)  # A `Metric`'s time, step and key.
 
 
 class TrackerSource(Source):
@@ -105,12 +103,18 @@ class MlflowSource(TrackerSource):
 
     def _in_order(self, new: Iterable[Metric]) -> list[Metric]:
         # The machine's readings count steps of their own.
-        metrics = sorted((each for each in new if not each.key.startswith("system/")), key=_IN_TIME_ORDER)
+        metrics = sorted((each for each in new if not each.key.startswith("system/")), key=_time_order)
         metrics = [each for each, _ in groupby(metrics)]  # A database keeps only one of two equal rows.
         self._has_steps = self._has_steps or any(each.step for each in metrics)
-        return metrics if self._has_steps else sorted(map(self._numbered, metrics), key=_IN_TIME_ORDER)
+        return metrics if self._has_steps else sorted(map(self._numbered, metrics), key=_time_order)
 
     def _numbered(self, metric: Metric) -> Metric:
         """Without `step=`, MLflow logs every value at step 0."""
         self._counts[metric.key] += 1
         return metric._replace(step=self._counts[metric.key] - 1)
+
+
+def _time_order(metric: Metric) -> tuple[object, ...]:
+    """Within a millisecond, an iteration's values come before its epoch's, as our sink logs them."""
+    key = metric.key
+    return metric.milliseconds, metric.step, key.partition("/")[0], "/epoch/" in key, "/iter/" not in key, key
