@@ -26,12 +26,16 @@ class LogWatcher:
             raise ValueError("standard input can't be followed; name the log's file")
         self._given, self._stale, self._options = paths, stale, options
         self._followers: dict[str, LogFollower] = {}
-        self._dismissed: dict[str, int] = {}  # Files that are no logs, with the size at which that was seen.
+        self._verdicts: dict[str, tuple[int, bool]] = {}  # The bits of a file's size, and if it may be a log.
         self._original_of: dict[str, str] = {}  # For a log that repeats another.
 
     def poll(self) -> dict[str, RunView]:
         paths = find.without_links([path for given in self._given for path in _expanded(given)])
-        searched = {path: self._candidates(path) for path in paths if find.holds_runs(path)}
+        searched = {
+            path: list(filter(self._may_be_a_log, find.candidates(path)))
+            for path in paths
+            if find.holds_runs(path)
+        }
         followed = [each for path in paths for each in searched.get(path, [path])]
         self._followers = {
             path: self._followers.get(path) or LogFollower(path, self._options) for path in followed
@@ -57,22 +61,14 @@ class LogWatcher:
             return RunView("waiting", note=f"it holds no records{ending}")
         return view
 
-    def _candidates(self, folder: str) -> list[str]:
-        return [
-            path for path in find.candidates(folder) if path in self._followers or self._may_be_a_log(path)
-        ]
-
     def _may_be_a_log(self, path: str) -> bool:
-        """A file that was dismissed is judged again once its size has doubled."""
-        size = _size(path)
-        if path in self._dismissed and size.bit_length() == self._dismissed[path].bit_length():
-            return False
-        if size == 0 and os.path.isfile(path):  # It may yet become anything.
-            return False
-        if may_be_a_log(path, self._options.patterns):
+        """Until a file has given records, it is judged again whenever its size has doubled."""
+        if path in self._followers and self._reader(path).record_count:
             return True
-        self._dismissed[path] = size
-        return False
+        scale = _size(path).bit_length()
+        if path not in self._verdicts or self._verdicts[path][0] != scale:
+            self._verdicts[path] = scale, may_be_a_log(path, self._options.patterns)
+        return self._verdicts[path][1]
 
     def _runs_in(self, folder: str, paths: Sequence[str], views: dict[str, RunView]) -> dict[str, RunView]:
         logs = {path: FoundLog(reader) for path in paths if (reader := self._reader(path)).record_count}

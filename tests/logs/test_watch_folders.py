@@ -68,6 +68,14 @@ def test_a_growing_file_of_samples_is_neither_shown_nor_read_at_each_poll(tmp_pa
     assert (list(watcher.poll()), bytes_read[str(path)]) == (["run"], before)
 
 
+def test_a_table_that_was_only_a_header_is_judged_by_its_rows(tmp_path, watcher):
+    append(tmp_path / "run/stats.jsonl", ours(1))
+    append(tmp_path / "run/val.csv", "epoch,id,pred\n")
+    watcher.poll()
+    append(tmp_path / "run/val.csv", "".join(f"1,{n},0.5\n" for n in range(9)))
+    assert list(watcher.poll()) == ["run"]
+
+
 def test_an_output_joins_once_it_has_records(tmp_path, watcher):
     append(tmp_path / "a/stats.jsonl", ours(1))
     append(tmp_path / "b/train.txt", "Loading the data\n")

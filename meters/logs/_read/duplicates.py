@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 
 from meters.logs._files import find, trackers
 from meters.logs._read.loss_curves import LossCurves
@@ -28,6 +29,8 @@ class FoundLog:
     def __init__(self, reader: LogReader, store: RecordStore | None = None) -> None:
         self.reader, self.path, self._store = reader, reader.name, store
         self.is_events = reader.run_name is None and find.is_folder(self.path)
+        self.is_trainer_state = os.path.basename(self.path) == find.TRAINER_STATE
+        self.is_trainers_file = reader.run_name is None and reader.format not in _GUESSED_FORMATS
         self.kind = (reader.format, os.path.splitext(self.path)[1], self.is_events)
 
     @cached_property
@@ -56,13 +59,15 @@ class FoundLog:
 def find_duplicates(logs: Sequence[FoundLog]) -> dict[FoundLog, FoundLog]:
     """The logs to leave out, each with the better log of the same run."""
     formats = {each.reader.format for each in logs}
-    if len(formats) == 1 and not any(each.is_events or find.is_job_output(each.path) for each in logs):
+    if len(formats) == 1 and not any(
+        each.is_events or each.wandb_folder or find.is_job_output(each.path) for each in logs
+    ):
         return {}
     kept: dict[object, list[FoundLog]] = {}  # By kind. Two of one kind are always two runs.
     duplicates = {}
     for log in sorted(logs, key=source_priority):
         near = [x for kind, alike in kept.items() if kind != log.kind for x in alike if log.is_near(x)]
-        if original := _original_of(log, near):
+        if original := _original_of(log, near, logs):
             duplicates[log] = original
         else:
             kept.setdefault(log.kind, []).append(log)
@@ -94,29 +99,40 @@ def crash_in_duplicate(duplicate: FoundLog, original: FoundLog) -> str | None:
     return crash if is_recent else None
 
 
-def _original_of(log: FoundLog, near: Sequence[FoundLog]) -> FoundLog | None:
+def _original_of(log: FoundLog, near: Sequence[FoundLog], logs: Sequence[FoundLog]) -> FoundLog | None:
+    """The surest evidence is tried first, since a sweep's runs may be much alike."""
     if log.wandb_folder and (same := [each for each in near if each.wandb_folder == log.wandb_folder]):
         return same[0]
     near = [each for each in near if not (each.wandb_folder and log.wandb_folder)]
-    for each in near:
-        if not log.curves.endings.isdisjoint(each.curves.endings):
-            return each
-    for each in near:
-        if log.curves.repeats(each.curves):
-            return each
-    return _source_of_by_product(log, near)
+    # A store is near every log of its project, and plain text lies anywhere, so three digits are too few.
+    written_together = [each for each in near if each.is_trainers_file and log.is_trainers_file]
+    matches = chain(
+        (each for each in near if log.curves.ends_like(each.curves)),
+        (each for each in near if log.curves.repeats(each.curves)),
+        (each for each in written_together if log.curves.ends_near(each.curves)),
+    )
+    return next(matches, None) or _source_of_by_product(log, near, logs)
 
 
-def _source_of_by_product(log: FoundLog, near: Sequence[FoundLog]) -> FoundLog | None:
-    """A trainer's state or a job's output may average the losses in its own way, or stop earlier."""
-    is_state = os.path.basename(log.path) == find.TRAINER_STATE
-    beside = [each for each in near if each.folder == log.folder] or near
-    if is_state and (ours := [x for x in beside if x.reader.format == _OURS and x.folder == log.folder]):
+def _source_of_by_product(
+    log: FoundLog, near: Sequence[FoundLog], logs: Sequence[FoundLog]
+) -> FoundLog | None:
+    """A by-product may average the losses in its own way. It counts only where no other pairing could."""
+    beside = [each for each in near if each.folder == log.folder]
+    if log.is_trainer_state and (ours := [each for each in beside if each.reader.format == _OURS]):
         return ours[0]
-    is_by_product = is_state or log.is_events or _OUTPUT_NAME.fullmatch(os.path.basename(log.path))
-    if not is_by_product:
-        beside = [each for each in beside if _stem(each.path) == _stem(log.path)]
-    return beside[0] if len(beside) == 1 and log.curves.resembles(beside[0].curves) else None
+    sources = [each for each in beside or near if _may_be_by_product(log, each)]
+    if len(sources) != 1 or not log.curves.resembles(sources[0].curves):
+        return None
+    [source] = sources
+    rivals = [x for x in logs if x.kind == log.kind and x.is_near(source) and _may_be_by_product(x, source)]
+    return source if rivals == [log] else None
+
+
+def _may_be_by_product(log: FoundLog, source: FoundLog) -> bool:
+    if log.is_trainer_state or log.is_events or log.reader.run_name:  # Of a trainer with our callback.
+        return source.reader.format == _OURS
+    return bool(_OUTPUT_NAME.fullmatch(os.path.basename(log.path))) or _stem(log.path) == _stem(source.path)
 
 
 def _stem(path: str) -> str:

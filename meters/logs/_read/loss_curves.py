@@ -1,5 +1,8 @@
 """A log's losses against its steps and epochs. They show whether two logs are of one run."""
 
+import math
+from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +13,10 @@ from meters.logs._table.table import Floats, Table
 
 _KINDS = ("train_iter", "train_epoch", "val_epoch")
 _POINTS_COMPARED = 8
-_MAX_DECIMALS = 6  # An event file's float32 has no more.
+_POINTS_SEARCHED = 200
+_MAX_DECIMALS = 9
+_FLOAT32_ERROR = 1e-6  # Relative.
+_MAX_SECONDS_APART = 600
 
 
 class Curve(NamedTuple):
@@ -22,6 +28,7 @@ class Curve(NamedTuple):
 class LossCurves:
     def __init__(self) -> None:
         self._curves: dict[str, Curve] = {}
+        self._last_time = math.nan
         self._sorted: dict[tuple[str, str], tuple[Floats, Floats]] = {}  # A log is compared with many.
 
     def add(self, store: RecordStore) -> None:
@@ -32,31 +39,45 @@ class LossCurves:
             loss = table.numbers(loss_key(table.keys) or "loss")
             if (rows := ~np.isnan(loss)).any():
                 new = Curve(table.numbers("step")[rows], table.numbers("epoch")[rows], loss[rows])
+                self._last_time = np.fmax(self._last_time, table.numbers("timestamp")[-1])
                 old = self._curves.get(kind)
                 self._curves[kind] = Curve(*map(np.append, old, new)) if old else new
 
-    @property
-    def endings(self) -> set[tuple[str, str]]:
-        """The last two train and val losses, rounded. Logs that hold the same records share one."""
-        return {
-            (kind[:3], " ".join(f"{loss:.3g}" for loss in curve.loss[-2:]))
-            for kind, curve in self._curves.items()
-        }
+    def ends_like(self, other: "LossCurves") -> bool:
+        """Whether the last two train or val losses are equal, but for the rounding in print."""
+        return any(
+            # A flat curve that was rounded could be any run's.
+            _agree(ours, theirs)
+            and (ours[0] != ours[-1] or math.isclose(ours[-1], theirs[-1], rel_tol=_FLOAT32_ERROR))
+            for ours, theirs in self._endings(other)
+        )
+
+    def ends_near(self, other: "LossCurves") -> bool:
+        """The same, to three digits."""
+        return any(
+            all(f"{one:.3g}" == f"{another:.3g}" for one, another in zip(ours, theirs, strict=True))
+            for ours, theirs in self._endings(other)
+        )
 
     def repeats(self, other: "LossCurves") -> bool:
-        """Whether the losses are the other's wherever both have one, but for the rounding in print."""
-        for ours, theirs in self._pairs(other):
+        """Whether the losses are equal at the last positions that both have, but for the rounding."""
+        for pair in self._pairs(other):
+            (positions, losses), (dense_positions, dense_losses) = sorted(pair, key=lambda each: len(each[0]))
+            end = positions.searchsorted(dense_positions[-1] + 1, "right")
+            rows = slice(max(end - _POINTS_SEARCHED, 0), end)
             for shift in (0, 1, -1):  # One may count from 0.
-                _, here, there = np.intersect1d(
-                    ours[0] + shift, theirs[0], assume_unique=True, return_indices=True
-                )
-                losses = ours[1][here[-_POINTS_COMPARED:]], theirs[1][there[-_POINTS_COMPARED:]]
-                if len(set(losses[0])) >= 3 and all(map(_are_equal_as_printed, *losses)):
+                wanted = positions[rows] + shift
+                at = np.minimum(dense_positions.searchsorted(wanted), len(dense_positions) - 1)
+                shared = np.flatnonzero(dense_positions[at] == wanted)[-_POINTS_COMPARED:]
+                ours = losses[rows][shared]
+                if len(set(ours)) >= 3 and _agree(ours, dense_losses[at[shared]]):
                     return True
         return False
 
     def resembles(self, other: "LossCurves") -> bool:
         """Whether the losses may be the other's, averaged in another way."""
+        if abs(self._last_time - other._last_time) > _MAX_SECONDS_APART:
+            return False
         for (positions, losses), (their_positions, their_losses) in self._pairs(other):
             is_shared = (positions >= their_positions[0]) & (positions <= their_positions[-1])
             if is_shared.sum() >= max(2, len(positions) / 2):
@@ -71,6 +92,12 @@ class LossCurves:
             theirs[-1] > ours[-1] + np.diff(ours).max(initial=0) + 1
             for (ours, _), (theirs, _) in self._pairs(other)
         )
+
+    def _endings(self, other: "LossCurves") -> Iterator[tuple[Floats, Floats]]:
+        """Both logs' last two losses. One log's `train_iter` may be another's `train_epoch`."""
+        for (kind, ours), (their_kind, theirs) in product(self._curves.items(), other._curves.items()):
+            if kind[:3] == their_kind[:3] and min(len(ours.loss), 2) == min(len(theirs.loss), 2):
+                yield ours.loss[-2:], theirs.loss[-2:]
 
     def _pairs(self, other: "LossCurves") -> list[tuple[tuple[Floats, Floats], tuple[Floats, Floats]]]:
         """Both logs' positions and losses, for each record type and unit that both have."""
@@ -93,10 +120,15 @@ class LossCurves:
         return self._sorted[kind, unit]
 
 
+def _agree(ours: Floats, theirs: Floats) -> bool:
+    return all(map(_are_equal_as_printed, ours.tolist(), theirs.tolist()))
+
+
 def _are_equal_as_printed(first: float, second: float) -> bool:
     """Whether one is the other, rounded to two decimals or more."""
-    return any(
-        abs(first - second) <= 0.51 * 10.0**-decimals
+    gap = abs(first - second)
+    return gap <= _FLOAT32_ERROR * abs(first) or any(
+        gap <= 0.51 * 10.0**-decimals
+        and (round(first, decimals) == first or round(second, decimals) == second)
         for decimals in range(2, _MAX_DECIMALS + 1)
-        if decimals == _MAX_DECIMALS or round(first, decimals) == first or round(second, decimals) == second
     )

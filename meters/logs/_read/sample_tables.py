@@ -33,16 +33,21 @@ def is_log_table(rows: Sequence[Row]) -> bool:
 
     A log may show one: its metric has a rare name, it quotes a generation, or it counts only epochs.
     """
-    keys = {key for row in rows for key in row}
-    if keys & {"_type", "log_history"} or any(_holds_a_history(row) for row in rows[:1]):
+    if any("_type" in row or "log_history" in row for row in rows) or any(map(_holds_a_history, rows[:1])):
         return True
     rows = list(map(_flat, rows))
-    counted = [row for row in rows if any(_is_number(x) for key, x in row.items() if _POSITION.search(key))]
+    keys = {key for row in rows for key in row}
+    positions, metrics = list(filter(_POSITION.search, keys)), list(filter(_METRIC.search, keys))
+    counted = [row for row in rows if any(_is_number(row.get(key)) for key in row.keys() & positions)]
     if not counted:  # A loss with no position is read, so that it is reported.
         has_loss = any("loss" in key and _is_number(x) for row in rows for key, x in row.items())
-        return has_loss and not _describe_inputs(rows)
-    has_metric = any(_METRIC.search(key) and _is_number(x) for row in counted for key, x in row.items())
-    return (not has_metric) + _describe_inputs(counted) + _share_positions(counted) < 2
+        return has_loss and not _describe_inputs(rows, keys)
+    has_metric = any(_is_number(row[key]) for row in counted for key in row.keys() & metrics)
+    places = [*positions, *filter(_SERIES.fullmatch, keys)]
+    share_positions = len({str(list(map(row.get, places))) for row in counted}) <= len(counted) / 2
+    if has_metric != share_positions:  # Two signs agree, so the third changes nothing.
+        return has_metric
+    return not _describe_inputs(counted, keys)
 
 
 def _holds_a_history(row: Row) -> bool:
@@ -57,21 +62,15 @@ def _flat(row: Row) -> Row:
     return row | inner
 
 
-def _describe_inputs(rows: Sequence[Row]) -> bool:
-    def describes(key: str, value: Any) -> bool:
-        is_prose = isinstance(value, str) and value.count(" ") >= _MIN_SPACES_IN_PROSE
-        return is_prose or bool(_OF_A_SAMPLE.fullmatch(key))
-
+def _describe_inputs(rows: Sequence[Row], keys: set[str]) -> bool:
+    names = set(filter(_OF_A_SAMPLE.fullmatch, keys))
+    described = [tuple(str(x) for key, x in row.items() if key in names or _is_prose(x)) for row in rows]
     # A constant, such as a run's id or a note, describes no sample.
-    described = [tuple(str(x) for key, x in row.items() if describes(key, x)) for row in rows]
     return sum(map(bool, described)) > len(rows) / 2 and (len(set(described)) > 1 or len(rows) == 1)
 
 
-def _share_positions(rows: Sequence[Row]) -> bool:
-    keys = [
-        key for key in {key for row in rows for key in row} if _POSITION.search(key) or _SERIES.fullmatch(key)
-    ]
-    return len({tuple(str(row.get(key)) for key in keys) for row in rows}) <= len(rows) / 2
+def _is_prose(value: Any) -> bool:
+    return isinstance(value, str) and value.count(" ") >= _MIN_SPACES_IN_PROSE
 
 
 def _is_number(value: Any) -> bool:

@@ -19,7 +19,7 @@ from meters.logs._read.sample_tables import is_log_table, names_a_position
 _PEEK = 2**12
 _WINDOW = 2**17
 _WINDOWS = 8  # Spread evenly over a large file, from its start to its end.
-_MAX_ROWS = 200
+_MAX_ROWS = 100
 _DATA_NAME = re.compile(r"(?i)generat|predict|preds|sample|completion")
 _ARRAY_START = re.compile(r"\s*\[\s*(?=\{)")
 _NEXT_ROW = re.compile(r"[\s,]*")

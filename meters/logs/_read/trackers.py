@@ -19,7 +19,6 @@ from meters.logs._table.chunks import from_records
 from meters.logs._table.store import Chunk
 
 
-
 class TrackerSource(Source):
     """A subclass's `decode` also keeps `run` and `_last_line` up to date."""
 

@@ -49,6 +49,13 @@ def test_a_file_saved_another_way_gives_the_same_table(clean, read, monkeypatch,
     assert read(save(clean.read_text(encoding="utf-8"))).to_pandas().equals(expected)
 
 
+def test_utf8_after_utf16_is_found_wherever_a_block_ends(read, monkeypatch):
+    start = (OURS % "").encode("utf-16")
+    for size in range(len(start) - 4, len(start) + 30):
+        monkeypatch.setattr(byte_reader, "CHUNK", size)
+        assert read(start + 3 * (OURS % "").encode()).counts == {"train_iter": 4}
+
+
 @quiet
 def test_a_file_that_is_being_written_reads_up_to_its_last_whole_record(clean, read):
     first, second = clean.read_bytes().splitlines(keepends=True)[:2]

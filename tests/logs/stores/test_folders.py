@@ -84,6 +84,24 @@ def test_another_run_nearby_stays_one(tmp_path, others):
     assert len(read_runs(tmp_path)) == 2
 
 
+def test_several_similar_outputs_are_not_all_one_logs(tmp_path):
+    seeds = {
+        f"seed{n}/train.log": printed(range(5, 50, 5), lambda x, n=n: loss_at(x) + n / 50) for n in (1, 2)
+    }
+    write(tmp_path, {"baseline.jsonl": ours(range(1, 51))} | seeds)
+    assert len(read_runs(tmp_path)) == 3
+
+
+def test_a_crash_goes_to_the_run_whose_losses_the_output_has(tmp_path):
+    runs = {f"{n}/stats.jsonl": ours(range(1, 51), lambda x, n=n: loss_at(x) + n / 3000) for n in (0, 1)}
+    output = printed(range(1, 51), lambda step: loss_at(step) + 1 / 3000) + TRACEBACK
+    write(tmp_path, runs | {"slurm-1.out": output})
+    assert {name: log.check().status for name, log in read_runs(tmp_path).items()} == {
+        "0": "running",
+        "1": "crashed",
+    }
+
+
 def test_a_crash_in_the_output_is_the_runs(tmp_path):
     write(tmp_path, {"stats.jsonl": ours(range(1, 51)), "job.out": printed(range(5, 50, 5)) + TRACEBACK})
     assert str(read_log(tmp_path).check()) == "crashed\n  crashed at step 50: MemoryError: no room"
