@@ -150,7 +150,7 @@ def validate(options: Namespace) -> int:
 def plot(options: Namespace) -> int:
     with writing(options.output, options.logs, (".png", ".svg", ".pdf", ".jpg")) as path:
         keys, style = options.keys or (), {"x": options.x, "log_y": options.log_y, "smooth": options.smooth}
-        if options.group or any(map(find.is_folder, options.logs)):
+        if options.group or any(map(find.holds_runs, options.logs)):
             _read_runs(options).plot(*keys, group=options.group, **style).savefig(path)
         else:
             _read(options.logs, options).plot(*keys, **style).savefig(path)

@@ -32,12 +32,10 @@ def write_csv(path, rows):
 def write_text(path, rows):
     with open(path, "w") as file:
         for epoch, step, loss, lr, norm, val_loss in random_frame(rows).itertuples(index=False):
-            prefix = (
-                f"2026-01-01 {step // 3600 % 24:02}:{step // 60 % 60:02}:{step % 60:02},{step % 997:03} INFO"
-            )
-            file.write(
-                f"{prefix} INFO epoch {epoch} | step {step} | loss {loss:.6f} | lr {lr:.4e} | grad_norm {norm:.6f}\n"
-            )
+            time = f"{step // 3600 % 24:02}:{step // 60 % 60:02}:{step % 60:02},{step % 997:03}"
+            prefix = f"2026-01-01 {time}"
+            values = f"loss {loss:.6f} | lr {lr:.4e} | grad_norm {norm:.6f}"
+            file.write(f"{prefix} INFO epoch {epoch} | step {step} | {values}\n")
             if val_loss == val_loss:
                 file.write(f"{prefix} INFO validation | step {step} | loss {val_loss:.6f}\n")
 
