@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from meters._health.finding import ActiveFinding
+from meters._health.finding import ActiveFinding, Position
 from meters.logs._files import find
 from meters.logs._follow import LogFollower, RunView
 from meters.logs._log import number_duplicates
@@ -87,7 +87,7 @@ class LogWatcher:
 
 
 def _crashed(view: RunView, crash: str) -> RunView:
-    finding = ActiveFinding("crashed", None, view.position, crash).to_finding()
+    finding = ActiveFinding("crashed", None, Position(*view.position), crash).to_finding()
     return view._replace(status="crashed", findings=[*view.findings, finding], eta=None)
 
 

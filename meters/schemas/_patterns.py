@@ -35,6 +35,8 @@ class KeyPattern(NamedTuple):
 
 
 BLOCK_PREFIX, SLOWEST_RANK_PREFIX, SLOWEST_LAG_PREFIX = "grad_norm/", "slowest_rank/", "slowest_lag/"
+# In MLflow's file store, the sink adds this to the later of `f1` and `f1/cat`, and the reader removes it.
+PATH_CLASH_MARK = "__"
 
 PATTERNS = (
     KeyPattern(

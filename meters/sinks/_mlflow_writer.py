@@ -14,6 +14,7 @@ from meters._errors import require
 from meters.schemas import Record, RunEnd, RunStart
 from meters.schemas._base import flat_config
 from meters.schemas._records import Stats
+from meters.sinks._mlflow_paths import StoredPaths, is_file_store
 from meters.sinks._numbers import named_numbers
 from meters.sinks._sender import DeferredWarnings, Sender
 
@@ -40,6 +41,7 @@ class RunWriter:
         self.final_status: str | None = None  # Set once this writer has ended the run.
         self.warnings = DeferredWarnings()
         self._client: Any = None
+        self._metric_paths: StoredPaths | None = None  # In a file store.
         self._param_failures = 0
         self._records = Sender("MLflow", self._send_records, self.warnings)
         self._configs = Sender("MLflow", self._send_configs, self.warnings)
@@ -74,10 +76,15 @@ class RunWriter:
         if self.run_id is None:
             # MLflow keeps an active run for each thread, so this one isn't active in the user's.
             self.run_id, self.owns_run = mlflow.start_run().info.run_id, True
+        if self._metric_paths is None and is_file_store(self._client.tracking_uri):
+            self._metric_paths = StoredPaths(self._client.get_run(self.run_id).data.metrics)
         records = [item for item in items if item is not None]
         metrics = [
             mlflow.entities.Metric(
-                _valid_name(name), value, int(1000 * (record.timestamp or time.time())), record.step or 0
+                _stored_name(name, self._metric_paths),
+                value,
+                int(1000 * (record.timestamp or time.time())),
+                record.step or 0,
             )
             for record in records
             for name, value in named_numbers(record).items()
@@ -130,10 +137,11 @@ class RunWriter:
     def _new_params(self, start: RunStart) -> Iterator[tuple[str, str]]:
         """MLflow never changes a parameter, so one that a resume has changed gets another name."""
         logged = self._client.get_run(self.run_id).data.params
+        paths = StoredPaths(logged) if is_file_store(self._client.tracking_uri) else None
         for key, value in _large_tables_last(list(flat_config(start.config or {}, "."))):
-            name, text = _valid_name(key), str(value)[:_MAX_PARAM_LENGTH]
+            name, text = _stored_name(key, paths), str(value)[:_MAX_PARAM_LENGTH]
             if logged.get(name, text) != text:
-                name = _valid_name(f"{key}/from_step_{start.step or 0}")
+                name = _stored_name(f"{key}/from_step_{start.step or 0}", paths)
             if name not in logged:
                 yield name, text
 
@@ -142,6 +150,11 @@ def _large_tables_last(settings: list[tuple[str, Any]]) -> list[tuple[str, Any]]
     """Where a server limits a run's parameters, `lr` matters more than the entries of `id2label`."""
     sizes = Counter(key.rpartition(".")[0] for key, _ in settings)
     return sorted(settings, key=lambda setting: sizes[setting[0].rpartition(".")[0]])
+
+
+def _stored_name(name: str, paths: StoredPaths | None) -> str:
+    valid = _valid_name(name)
+    return valid if paths is None else _valid_name(paths.path_for(valid))  # A mark may make it too long.
 
 
 @lru_cache(maxsize=2**14)

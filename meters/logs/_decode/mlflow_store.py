@@ -17,6 +17,7 @@ from meters.logs._decode.tracked_run import Outcome, TrackedRun
 from meters.logs._files.byte_reader import OnRead
 from meters.logs._files.sqlite import query
 from meters.logs._files.trackers import mlflow_meta
+from meters.schemas._patterns import PATH_CLASH_MARK
 
 _STATUS_NAMES = {"3": "FINISHED", "4": "FAILED", "5": "KILLED"}  # A folder holds the number.
 _TIMES = ("start_time", "end_time")
@@ -88,7 +89,7 @@ class MlflowFolder:
         root = os.path.join(self._folder, kind)
         for folder, _, names in os.walk(root):
             for path in (os.path.join(folder, name) for name in names if name != ".DS_Store"):
-                yield path[len(root) + 1 :].replace(os.sep, "/"), path
+                yield _key_of(root, path[len(root) + 1 :].split(os.sep)), path
 
 
 class MlflowDatabase:
@@ -119,6 +120,17 @@ class MlflowDatabase:
             # The table holds an infinity as the largest float.
             is_infinite = abs(value) == sys.float_info.max
             yield Metric(time, step, key, math.nan if is_nan else value * math.inf if is_infinite else value)
+
+
+def _key_of(root: str, parts: list[str]) -> str:
+    """Without the mark that our sink gives a file which clashes with a folder, or the other way round."""
+    names = []
+    for number, part in enumerate(parts, 1):
+        bare = part.removesuffix(PATH_CLASH_MARK)
+        is_opposite = os.path.isdir if number == len(parts) else os.path.isfile
+        is_marked = bare not in (part, "") and is_opposite(os.path.join(root, *parts[: number - 1], bare))
+        names.append(bare if is_marked else part)
+    return "/".join(names)
 
 
 def _tracked_run(

@@ -98,16 +98,25 @@ def test_a_cut_off_gzip_gives_what_it_holds(clean, read):
     [
         (',"x":' + "[" * 63 + "]" * 63, ',"x":' + "[" * 64 + "]" * 64, "limit of 64"),
         (',"x":' + "[" * 63 + "nan" + "]" * 63, ',"x":' + "[" * 10**6, "limit of 64"),
-        ("".join(f',"{key}":1' for key in range(9997)), ',"one more":1', "10,000 distinct keys"),
         (',"x":"' + "y" * (2**24 - 100) + '"', ',"x":"' + "y" * 2**24 + '"', "16 MiB"),
     ],
-    ids=["depth", "endless depth", "keys", "length"],
+    ids=["depth", "endless depth", "length"],
 )
 def test_a_line_past_a_limit_is_refused_alone(read, prefix, within, past, reason):
     with pytest.warns(MetersWarning, match=reason):
         log = read("".join(prefix + OURS % part for part in (within, past, "")))
     assert [problem.line for problem in log.problems] == [2]
     assert log.to_polars()["line"].to_list() == [1, 3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prefix", ["", "json_stats: "])
+def test_a_line_past_the_limit_on_keys_is_refused_alone(read, prefix):
+    # With `_type`, `_v` and `step`, 200 lines have 9,999 keys.
+    keys = [range(50 * line, min(50 * line + 50, 9996)) for line in range(200)] + [["a"], ["b"], []]
+    with pytest.warns(MetersWarning, match="10,000 distinct keys"):
+        log = read("".join(prefix + OURS % "".join(f',"{key}":1' for key in each) for each in keys))
+    assert ([problem.line for problem in log.problems], log.counts) == ([202], {"train_iter": 202})
 
 
 @quiet

@@ -10,7 +10,7 @@ import mlflow
 import pytest
 from mlflow.entities import Metric
 
-from meters import MetersWarning, read_log, read_runs
+from meters import MetersWarning, TrainMeter, read_log, read_runs
 from meters._cli import main
 from meters.logs._watch import LogWatcher
 from meters.sinks import MLflow
@@ -159,7 +159,6 @@ def test_values_without_a_step_are_numbered(store):
     ]
 
 
-@pytest.mark.parametrize("store", ["mlflow.db"], indirect=True)
 def test_our_own_sinks_run_reads_back(store, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri_of(store))
     client = mlflow.MlflowClient()
@@ -169,6 +168,27 @@ def test_our_own_sinks_run_reads_back(store, monkeypatch):
     assert measurements(log) == measurements(read_log("out"))
     assert (next(log.records("run_start")).config, log.summary()["restarts"]) == ({"lr": 0.5, "seed": 1}, 0)
     assert sorted(read_runs(store.parent)) == ["a/killed", "bad", "good", "out"]
+
+
+def test_our_sinks_names_that_clash_as_paths_read_back_also_after_a_resume(store, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri_of(store))
+    client = mlflow.MlflowClient()
+    run = client.create_run(client.get_experiment_by_name("sweep").experiment_id, run_name="ours").info.run_id
+    extras = [{"a": 1, "b/x": 2, "c__": 3}, {"b": 4, "a/x": 5}]
+    state = TrainMeter(sinks=()).state_dict()
+    for lr, extra in zip((0.5, 0.25), extras, strict=True):
+        with TrainMeter(log_period=1, config={"lr": lr}, sinks=MLflow(run)) as train:
+            train.load_state_dict(state)
+            for _ in train.track(range(1)):
+                train.update_stats(loss=1.0, extra=extra)
+            train.log_epoch_stats()
+            state = train.state_dict()
+    log = read_log(store / run if store.suffix else next(store.glob(f"*/{run}")))
+    rows = [each for each in records_of(log) if each["_type"] == "train_iter"]
+    assert [{key: row[key] for key in extra} for row, extra in zip(rows, extras, strict=True)] == extras
+    assert next(log.records("run_start")).config == {"lr": 0.5, "lr/from_step_1": 0.25}
+    marked = {name for name in client.get_run(run).data.metrics if "__" in name and "epoch" not in name}
+    assert marked == {"train/c__", *(() if store.suffix else ("train/b__", "train/a__/x"))}
 
 
 def test_a_torn_value_is_a_problem_and_costs_nothing_else(written, tmp_path):
