@@ -92,7 +92,8 @@ class LossRules:
 
         def skip(start: int, stop: int) -> int:
             nonlocal columns
-            if not self._can_skip():
+            # A run's first records name its loss, and with it the columns.
+            if not self._can_skip() or (self.main is None and start < MIN_STRETCH):
                 return start
             key = self.main.key if self.main else None
             if columns is None or (columns.key, columns.kind) != (key, self.kind):

@@ -29,6 +29,7 @@ _KEYS = frozenset(
         "error",
         "finished",
         "max_steps",
+        "config",
         "is_best",
     }
 )
@@ -45,6 +46,7 @@ class RunProgress:
         self.time: float | None = None  # Of the last record.
         self.error: str | None = None
         self.has_run_start = self.has_run_end = False
+        self._is_tracked = False  # By W&B or MLflow, which write an end unless the run is killed.
         self._total = DistanceToTotal()
         self._start: Position | None = None  # Of a `run_start` whose attempt has reached no log point yet.
         self._is_start_of_training = False
@@ -134,6 +136,7 @@ class RunProgress:
     def _add_start(self, record: RecordDict, position: Position) -> None:
         self._total.add_start(record)
         self.has_run_start = True
+        self._is_tracked = self._is_tracked or ("config" in record and "_v" not in record)
         if self._start is None or self.has_run_end or starts_training(record):
             self._start, self._is_start_of_training = position, starts_training(record)
         if self.has_run_end:
@@ -185,7 +188,7 @@ class RunProgress:
             return "stopped"
         if not self.has_run_start and self._is_at_last_log_point():
             return "finished"
-        return "stopped" if self._total.is_known else "ended"
+        return "stopped" if self._total.is_known or self._is_tracked else "ended"
 
     def stopped(self) -> ActiveFinding:
         """The finding that goes with the status `stopped`."""

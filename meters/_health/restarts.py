@@ -154,9 +154,9 @@ class RestartRule:
     def has_misjudged_repeats(self) -> bool:
         return (not self._repeats_are_resumes()) in self._verdicts_on_repeats
 
-    @property
     def is_revised(self) -> bool:
         """Whether a verdict was wrong. A new rule with `hindsight()` gives the right ones."""
+        self._add_waiting()
         return self.has_misjudged_repeats or bool(self.corrections)
 
     def hindsight(self) -> Hindsight:
@@ -172,10 +172,9 @@ class RestartRule:
         elif record["_type"] in TRAIN_TYPES and self.ranks.follows(number, record):
             may_restart = self._last_train is None or not _is_ahead(self._last_train, mark)
             self._last_train = mark
-        if not may_restart and len(self._waiting) < _MAX_WAITING:
-            return None
-        waiting, self._waiting = self._waiting, []
-        return next(iter(self.add(Marks(*np.array(waiting, float).T))), None)
+        if may_restart or len(self._waiting) >= _MAX_WAITING:
+            return next(iter(self._add_waiting()), None)
+        return None
 
     def add(self, new: Marks) -> list[Restart]:
         """The restarts among the next records."""
@@ -191,6 +190,10 @@ class RestartRule:
             restarts = self._find(every, rows, train, known, _announced_steps(every, rows, is_followed))
         self._earlier = every.take(_rows_to_keep(every, rows, is_followed))
         return restarts
+
+    def _add_waiting(self) -> list[Restart]:
+        waiting, self._waiting = self._waiting, []
+        return self.add(Marks(*np.array(waiting, float).T)) if waiting else []
 
     def _find(self, every: Marks, rows: Rows, train: Marks, known: int, announced: Floats) -> list[Restart]:
         """`train` is `every` at `rows`. Its first `known` records came with an earlier piece."""

@@ -46,7 +46,12 @@ def write(path, epochs, per_epoch, seed, like):
     wait, elapsed = dt * random.uniform(0, 0.2, size), np.cumsum(dt * PERIOD)
     columns = {"loss": loss, "loss_max": peak, "grad_norm": random.lognormal(0, 0.3, size)}
     columns |= {"lr": 0.1 * np.cos(np.arange(size) / size), "dt": dt, "time_diff": dt, "dt_data": wait}
-    columns |= {"dt_net": dt - wait, "samples_per_sec": 64 / dt, "elapsed": elapsed, "timestamp": 1.7e9 + elapsed}
+    columns |= {
+        "dt_net": dt - wait,
+        "samples_per_sec": 64 / dt,
+        "elapsed": elapsed,
+        "timestamp": 1.7e9 + elapsed,
+    }
     columns |= {"ram_process": random.normal(4, 0.01, size)}
     rows, chances = np.array(list(columns.values())).T, random.random(size)
 
@@ -55,7 +60,10 @@ def write(path, epochs, per_epoch, seed, like):
             step, chance = (index + 1) * PERIOD, chances[index]
             values = dict(zip(columns, rows[index].tolist(), strict=True))
             place = {"epoch": f"{epoch + 1}/{epochs}", "step": step, "timestamp": values["timestamp"]}
-            values |= place | {"loss_max_step": step - index % PERIOD, "eta": write_eta(elapsed[-1] - elapsed[index])}
+            values |= place | {
+                "loss_max_step": step - index % PERIOD,
+                "eta": write_eta(elapsed[-1] - elapsed[index]),
+            }
             values["RAM"] = f"{20 + 10 * chance:.2f}/251.55G"
             counts = {"loss": 1} if chance < 1e-4 else {"grad_norm": 1} if chance < 5e-3 else {}
             position = f"{step - epoch * per_epoch * PERIOD}/{per_epoch * PERIOD}"
@@ -129,7 +137,10 @@ def many_runs(folder, like):
     for run in range(RUNS):
         write(folder / f"{run}/stats.jsonl", 10, 98, run, like)
     assert sorted(read_runs(folder).table()["best"]) == sorted(best_by_hand(folder))
-    sides = {"meters": lambda: read_runs(folder).table(), "json.loads and pandas": lambda: best_by_hand(folder)}
+    sides = {
+        "meters": lambda: read_runs(folder).table(),
+        "json.loads and pandas": lambda: best_by_hand(folder),
+    }
     show(f"the table of {RUNS} runs of 1,000 records", alternate(sides, 5), {"json.loads and pandas": 1.5})
     few = [folder / str(run) for run in range(RUNS // 10)]
     show_growth(lambda: read_runs(few).table(), sides["meters"])

@@ -44,7 +44,11 @@ def hostile(seed):
     style, size = STYLES[seed % len(STYLES)], int(random.choice([60, 400, 1500, 2500]))
     period, per_epoch = int(random.choice([1, 5, 10])), int(random.choice([7, 40, 150, 10_000]))
     per_epoch = 1 if style == "epochs only" else per_epoch
-    loss, other, peak = curve(random, size), curve(random, size), random.lognormal(0.1, random.choice([0.02, 0.4]), size)
+    loss, other, peak = (
+        curve(random, size),
+        curve(random, size),
+        random.lognormal(0.1, random.choice([0.02, 0.4]), size),
+    )
     dt = levels(random, size, [0.1, 0.1, 0.1, 0.13, 0.16, 0.3, 0.0], random.choice([0, 0.05, 0.4]))
     share = levels(random, size, [0.02] * 4 + [0.3, 0.42], random.choice([0.1, 1.5]))
     memory = 2 + np.cumsum(levels(random, size, [0, 0, 0.003], 0.1))
@@ -52,7 +56,10 @@ def hostile(seed):
     rate = np.minimum(np.arange(size) / random.choice([1, 30, 600]), 1 - np.arange(size) / (2 * size))
     reward = np.cumsum(random.normal(0.01, 0.2, size))
     has = {name: random.random() < 0.5 for name in ("lr", "blocks", "time", "step", "val", "epoch", "start")}
-    has |= {name: random.random() < 0.2 for name in ("reward", "holes", "ranks", "reduced", "DDP", "stalls", "resumes")}
+    has |= {
+        name: random.random() < 0.2
+        for name in ("reward", "holes", "ranks", "reduced", "DDP", "stalls", "resumes")
+    }
     is_ours = style in ("ours", "no loss") or (style == "two losses" and seed % 2)
 
     def train_record(index):
@@ -60,7 +67,7 @@ def hostile(seed):
         values = {
             "no loss": {"error": loss[index]},
             "two losses": {"g_loss": loss[index], "d_loss": other[index]},
-            "ours": {"loss": loss[index], "loss_max": abs(loss[index]) * peak[index]},
+            "ours": {"loss": loss[index], "loss_max": abs(loss[index].item()) * peak[index].item()},
             "Transformers": {"loss": np.nan_to_num(loss[index], posinf=0), "grad_norm": loss[index]},
         }.get(style, {"loss": loss[index]})
         if has["blocks"]:
@@ -76,7 +83,11 @@ def hostile(seed):
             record |= {"_v": 1, "nonfinite": counts, "loss_max_step": step - period // 2}
             record |= {"nonfinite_step": step - period + 1} if counts else {}
         if has["reduced"]:
-            record |= {"ranks": 4, "slowest_rank/data": 1, "slowest_lag/data": lag[index] * dt[index] * period}
+            record |= {
+                "ranks": 4,
+                "slowest_rank/data": 1,
+                "slowest_lag/data": lag[index] * dt[index] * period,
+            }
         elif has["DDP"]:
             record |= {"ranks": 1, "world_size": 4}
         record["iter"] = f"{(index % per_epoch + 1) * period}/{per_epoch * period}"
@@ -107,15 +118,25 @@ def hostile(seed):
                 counted["loss"] = counted.get("loss", 0) + 4 * (random.random() < 0.05)
                 end = {key: x for key, x in record.items() if key != "iter"} | {"_type": "train_epoch"}
                 end |= {"nonfinite": {key: x for key, x in counted.items() if x}} if is_ours else {}
-                end |= {"ranks": 4, "slowest_rank/data": 2, "slowest_lag/data": lag[index] * per_epoch} if has["DDP"] else {}
+                end |= (
+                    {"ranks": 4, "slowest_rank/data": 2, "slowest_lag/data": lag[index] * per_epoch}
+                    if has["DDP"]
+                    else {}
+                )
                 records.append(end)
             counted = {}
         if has["val"] and (index + 1) % min(per_epoch, 90) == 0:
-            scores = {"loss": number(other[index]), "accuracy": reward[index], "is_best": bool(random.random() < 0.5)}
+            scores = {
+                "loss": number(other[index]),
+                "accuracy": reward[index],
+                "is_best": bool(random.random() < 0.5),
+            }
             records += [{"_type": "val_iter"} | place(index)] * int(random.choice([0, 0, 30]))
             records.append({"_type": "val_epoch"} | scores | place(index))
         if has["stalls"] and random.random() < 0.003:
-            records.append({"_type": "stall", "rank": 1, "seconds": 700, "phase": "loading"} | place(index))
+            records.append(
+                {"_type": "stall", "_v": 1, "rank": 1, "seconds": 700, "phase": "loading"} | place(index)
+            )
         index += 1
         if has["resumes"] and random.random() < 0.003:
             index = max(index - int(random.choice([0, 1, 8, 200])), 0)

@@ -40,7 +40,7 @@ def assert_routes_agree(path, records, seed):
         view = follower.poll(0)
         for record in records[start:stop]:
             monitor.add(record)
-        if monitor.restarts.is_revised:
+        if monitor.restarts.is_revised():
             monitor = Monitor(monitor.restarts.hindsight())
             for record in records[:stop]:
                 monitor.add(record)
