@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import compress, groupby, pairwise
 
 import numpy as np
 
 from meters._health.batch import TRAIN_TYPES, Batch, Floats, KeyFilter, Mask, Rows, rows_in
 from meters._health.finding import Position, is_loss
-from meters._health.nans import NANS_TO_REPORT, nonfinite_counts
+from meters._health.nans import NANS_TO_REPORT, read_counts
 from meters._health.rise_context import REWARD_KEYS
 from meters.schemas._base import RecordDict
+from meters.schemas._patterns import is_gradient_norm
 
 
 class LossColumns:
@@ -27,6 +29,7 @@ class LossColumns:
         self._is_read = self._is_iteration if kind == "train_iter" else is_train
         self._train, self.val_passes = np.flatnonzero(is_train), np.flatnonzero(~is_train)
         self._counts = _NanCounts(batch, rows[is_train], follows_counts=follows_counts)
+        self._count_columns: dict[str, Floats] = {}
 
         loss, is_finite = np.zeros(len(rows)), np.zeros(len(rows), bool)
         changes_kind, may_be_nan = np.zeros(len(rows), bool), np.zeros(len(rows), bool)
@@ -77,10 +80,10 @@ class LossColumns:
     def rewards(self, start: int, stop: int) -> Floats:
         return _without_nans(self._rewards[start:stop], self._is_read[start:stop])
 
-    def counted(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
-        """The train records that `NanOnsets` must see, each with the number of records that it stands for."""
+    def counted(self, start: int, stop: int) -> Iterator[tuple[int, dict[str, int]]]:
+        """The train records that `NanOnsets` must see, each with the counts of those skipped before it."""
         first, end = self._train.searchsorted([start, stop]).tolist()
-        return ((self._train.item(index), times) for index, times in self._counts.needed(first, end))
+        return ((self._train.item(index), skipped) for index, skipped in self._counts.needed(first, end))
 
     @cached_property
     def _rates(self) -> Floats:
@@ -97,10 +100,10 @@ class LossColumns:
         return self._batch.numbers(key)[self._rows]
 
     def _count_of(self, key: str) -> Floats:
-        counts = np.zeros(len(self._rows))
-        if len(self._counts.rows):
+        if key not in self._count_columns:
+            counts = self._count_columns[key] = np.zeros(len(self._rows))
             counts[self._train[self._counts.rows]] = self._counts.of(key)
-        return counts
+        return self._count_columns[key]
 
 
 class _NanCounts:
@@ -108,37 +111,46 @@ class _NanCounts:
 
     def __init__(self, batch: Batch, train: Rows, *, follows_counts: bool) -> None:
         self.rows = self._needed = np.zeros(0, np.intp)
-        self._repeats = np.zeros(len(train), bool)  # An iteration record with the counts of the one before.
+        self._counts: list[dict[str, int]] = []  # For each of `rows`.
+        self._goes_on = np.zeros(len(train), bool)  # An iteration record that counts the keys of the last.
         rows, cells = batch.nonfinite()
-        if not len(rows) and not follows_counts:
+        if not len(train) or not (len(rows) or follows_counts):
             return
-        is_kept, is_iteration = np.isin(rows, train), batch.of_type("train_iter")[train]
-        self.rows = train.searchsorted(rows[is_kept])
-        counts = np.fromiter(cells, object, len(cells))[is_kept]
+        indices, is_iteration = train.searchsorted(rows), batch.of_type("train_iter")[train]
+        is_train = train.take(indices, mode="clip") == rows
+        self.rows = indices[is_train]
+        for cell, alike in groupby(compress(cells, is_train.tolist())):
+            self._counts += [read_counts(cell)] * len(list(alike))
         later = self.rows[1:]
-        is_same = (later == self.rows[:-1] + 1) & is_iteration[later] & is_iteration[later - 1]
-        self._repeats[later[is_same & (counts[1:] == counts[:-1])]] = True
-        is_new = ~self._repeats[self.rows]
-        self._distinct = [nonfinite_counts({"nonfinite": each}) for each in counts[is_new]]
-        self._distinct_of_row = np.cumsum(is_new) - 1
+        has_same_keys = np.array([a is b or a.keys() == b.keys() for a, b in pairwise(self._counts)], bool)
+        is_next = (later == self.rows[:-1] + 1) & is_iteration[later] & is_iteration[later - 1]
+        self._goes_on[later[has_same_keys & is_next]] = True
 
-        # A count is compared with the record before. It is over two records later, as one may end an epoch.
         is_needed = ~is_iteration
-        is_needed[:2] = True
-        is_needed[np.add.outer(self.rows, [-1, 0, 1, 2]).clip(0, len(train) - 1)] = True
-        is_needed[:-1] &= ~(self._repeats[:-1] & self._repeats[1:])
+        is_needed[:2] |= follows_counts
+        is_needed[self.rows] = True
+        # An onset is dated by the record before it. It is over two records later, as one may end an epoch.
+        with_onsets = {key for key in set().union(*self._counts) if not is_gradient_norm(key)}
+        onsets = self.rows[[not with_onsets.isdisjoint(counts) for counts in self._counts]]
+        for offset in (-1, 1, 2):
+            is_needed.put(onsets + offset, True, mode="clip")
+        is_needed[:-1] &= ~(self._goes_on[:-1] & self._goes_on[1:])
         self._needed = np.flatnonzero(is_needed)
 
-    def of(self, key: str) -> Floats:
+    def of(self, key: str) -> list[int]:
         """For each of `rows`."""
-        counts: Floats = np.array([each.get(key, 0) for each in self._distinct], float)[self._distinct_of_row]
-        return counts
+        return [counts.get(key, 0) for counts in self._counts]
 
-    def needed(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
-        previous = start - 1
-        for index in (*rows_in(self._needed, start, stop - 1).tolist(), stop - 1) if start < stop else ():
-            yield index, index - previous if self._repeats[index] else 1
-            previous = index
+    def needed(self, start: int, stop: int) -> Iterator[tuple[int, dict[str, int]]]:
+        if start == stop:
+            return
+        indices = [*rows_in(self._needed, start, stop - 1).tolist(), stop - 1]
+        for previous, index in pairwise([start - 1, *indices]):
+            sums = {}
+            if self._goes_on[index] and index > previous + 1:
+                skipped = self._counts[slice(*self.rows.searchsorted([previous + 1, index]))]
+                sums = {key: sum(counts[key] for counts in skipped) for key in skipped[0]}
+            yield index, sums
 
 
 def _without_nans(values: Floats, is_read: Mask) -> Floats:

@@ -147,8 +147,10 @@ class LossRules:
         for (phase, key), rule in self._others.items():
             if phase == "train" and (last := columns.last_finite(key, start, stop)):
                 rule.add(*last)
-        for index, times in columns.counted(start, stop):
-            self._onsets.add(*columns.at(index, reads), times)
+        for index, skipped in columns.counted(start, stop):
+            if skipped:
+                self._onsets.skip(skipped)
+            self._onsets.add(*columns.at(index, reads))
         for index in rows_in(columns.val_passes, start, stop).tolist():
             self._pass_train_records(columns, start, index)
             position, record = columns.at(index, reads)

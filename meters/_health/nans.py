@@ -1,6 +1,7 @@
 """NaNs and infinities in a loss: whether they last, and the step at which they began."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from meters._health import blocks
 from meters._health.finding import ActiveFinding, Position, finite_number, format_number
@@ -57,21 +58,23 @@ class NanOnsets:
         """Whether a record without counts changes nothing but which record came last."""
         return not (self._onsets or self.new_counts or self._this_epoch)
 
-    def add(self, position: Position, record: RecordDict, times: int = 1) -> None:
-        """With `times`, it is the last of so many iteration records that repeat the previous one's counts."""
+    def add(self, position: Position, record: RecordDict) -> None:
         if self._onsets or self.new_counts or record.get("nonfinite") or record["_type"] != "train_iter":
-            self._add_counts(position, record, times)
+            self._add_counts(position, record)
         self._previous, self._previous_step = record, position.step
+
+    def skip(self, counts: Mapping[str, int]) -> None:
+        """The sums of iteration records that count the same keys as the one before and the one after."""
+        self._this_epoch.update(counts)
 
     def onset(self, key: str, position: Position) -> Onset:
         """In another tool's log, which has no counts, it is the record at `position`."""
         return self._onsets.get(key) or Onset(position)
 
-    def _add_counts(self, position: Position, record: RecordDict, times: int) -> None:
+    def _add_counts(self, position: Position, record: RecordDict) -> None:
         counts = nonfinite_counts(record)
         if record["_type"] == "train_iter":
-            for key, count in counts.items():
-                self._this_epoch[key] += times * count
+            self._this_epoch.update(counts)
             kept = {}
         else:
             # An epoch's counts include those of its iteration records. The rest came after the last of them.
@@ -123,7 +126,10 @@ def ends_in_nans(record: RecordDict, position: Position) -> bool:
 
 
 def nonfinite_counts(record: RecordDict) -> dict[str, int]:
-    counts = record.get("nonfinite")
+    return read_counts(record.get("nonfinite"))
+
+
+def read_counts(counts: object) -> dict[str, int]:
     if not isinstance(counts, dict):
         return {}
     return {str(key): int(count) for key, count in counts.items() if (finite_number(count) or 0) >= 1}

@@ -8,7 +8,17 @@ import numpy as np
 import psutil
 import torch
 
-BENCHMARKS = ("steps", "gradients", "memory", "reduce", "reading", "metrics", "callbacks", "profiling")
+BENCHMARKS = (
+    "steps",
+    "gradients",
+    "memory",
+    "reduce",
+    "reading",
+    "judging",
+    "metrics",
+    "callbacks",
+    "profiling",
+)
 
 if __name__ == "__main__":
     torch.set_num_threads(1)

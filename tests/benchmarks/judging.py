@@ -35,7 +35,7 @@ def templates():
 
 
 def write(path, epochs, per_epoch, seed, like):
-    """A noisy loss with a spike in about 2,000 records, a `GradScaler`'s overflows, a few NaNs and val passes.
+    """A noisy loss with a spike in 2,000 records, a `GradScaler`'s overflows, a few NaNs and val passes.
 
     A run of over 10 epochs is also killed halfway, and resumes from the epoch before.
     """
@@ -117,7 +117,8 @@ def show_growth(small, large):
     before, after = peak_memory(small), peak_memory(large)
     print(
         f"    peak memory {after / 2**20:.0f} MiB. From a tenth of the size: {times:.1f}x the time, "
-        f"{after / before:.1f}x the memory  target {MAX_GROWTH}: {met(max(times, after / before) <= MAX_GROWTH)}"
+        f"{after / before:.1f}x the memory  "
+        f"target {MAX_GROWTH}: {met(max(times, after / before) <= MAX_GROWTH)}"
     )
 
 

@@ -58,7 +58,7 @@ def hostile(seed):
     has = {name: random.random() < 0.5 for name in ("lr", "blocks", "time", "step", "val", "epoch", "start")}
     has |= {
         name: random.random() < 0.2
-        for name in ("reward", "holes", "ranks", "reduced", "DDP", "stalls", "resumes")
+        for name in ("reward", "holes", "ranks", "reduced", "DDP", "stalls", "often NaN", "resumes")
     }
     is_ours = style in ("ours", "no loss") or (style == "two losses" and seed % 2)
 
@@ -77,6 +77,8 @@ def hostile(seed):
         record = {"_type": "train_iter"} | {key: number(value) for key, value in values.items()}
         if is_ours:
             counts = {key: period for key, value in record.items() if value is None}
+            if has["often NaN"] and random.random() < 0.95:
+                counts["iou"] = int(random.integers(1, 4))
             for key in ("grad_norm", "loss", "error"):
                 if random.random() < 0.005:
                     counts[key] = int(random.integers(1, 6))

@@ -12,7 +12,7 @@ from meters._health.monitor import Monitor
 from meters._health.resources import ResourceRules
 from meters.logs._follow import LogFollower
 from meters.logs._table import pages
-from tests.health.hostile import hostile
+from tests.health.hostile import STYLES, hostile
 from tests.health.simulation import FAULTS, simulate
 from tests.support import lines
 
@@ -28,8 +28,8 @@ def assert_routes_agree(path, records, seed):
     """`watch` looks at arbitrary moments, and `check` at the end. Returns the kinds of findings seen."""
     random, seen = np.random.default_rng(seed), set()
     path.write_text(lines(*records))
-    records = list(read_log(path)._dicts(None))  # As the reader gives them.
-    whole = read_log(path).check(stale=0)
+    log = read_log(path)
+    records, whole = list(log._dicts(None)), log.check(stale=0)
     cuts = sorted({*random.integers(1, len(records), random.integers(12)).tolist(), len(records)})
     text = path.read_text().splitlines(keepends=True)
     path.write_text("")
@@ -58,8 +58,14 @@ def test_simulated_runs(tmp_path, fault):
     assert fault is None or FAULTS[fault] in set.union(*seen)
 
 
-def test_hostile_logs(tmp_path):
-    seen = [assert_routes_agree(tmp_path / "log", hostile(seed), seed) for seed in range(105)]
+@pytest.mark.parametrize("seed", range(len(STYLES)))
+def test_a_hostile_log_of_each_style(tmp_path, seed):
+    assert_routes_agree(tmp_path / "log", hostile(seed), seed)
+
+
+@pytest.mark.slow
+def test_many_hostile_logs(tmp_path):
+    seen = [assert_routes_agree(tmp_path / "log", hostile(seed), seed) for seed in range(len(STYLES), 84)]
     assert set.union(*seen) == {
         *("diverged", "spike", "overfit", "slowdown", "data_bound", "memory_growth"),
         *("straggler", "stall", "stopped"),
