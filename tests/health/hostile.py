@@ -58,7 +58,7 @@ def hostile(seed):
     has = {name: random.random() < 0.5 for name in ("lr", "blocks", "time", "step", "val", "epoch", "start")}
     has |= {
         name: random.random() < 0.2
-        for name in ("reward", "holes", "ranks", "reduced", "DDP", "stalls", "resumes")
+        for name in ("reward", "holes", "ranks", "reduced", "DDP", "stalls", "often NaN", "resumes")
     }
     is_ours = style in ("ours", "no loss") or (style == "two losses" and seed % 2)
 
@@ -67,7 +67,7 @@ def hostile(seed):
         values = {
             "no loss": {"error": loss[index]},
             "two losses": {"g_loss": loss[index], "d_loss": other[index]},
-            "ours": {"loss": loss[index], "loss_max": abs(loss[index]) * peak[index]},
+            "ours": {"loss": loss[index], "loss_max": abs(loss[index].item()) * peak[index].item()},
             "Transformers": {"loss": np.nan_to_num(loss[index], posinf=0), "grad_norm": loss[index]},
         }.get(style, {"loss": loss[index]})
         if has["blocks"]:
@@ -77,6 +77,8 @@ def hostile(seed):
         record = {"_type": "train_iter"} | {key: number(value) for key, value in values.items()}
         if is_ours:
             counts = {key: period for key, value in record.items() if value is None}
+            if has["often NaN"] and random.random() < 0.95:
+                counts["iou"] = int(random.integers(1, 4))
             for key in ("grad_norm", "loss", "error"):
                 if random.random() < 0.005:
                     counts[key] = int(random.integers(1, 6))
@@ -134,7 +136,9 @@ def hostile(seed):
             records += [{"_type": "val_iter"} | place(index)] * int(random.choice([0, 0, 30]))
             records.append({"_type": "val_epoch"} | scores | place(index))
         if has["stalls"] and random.random() < 0.003:
-            records.append({"_type": "stall", "rank": 1, "seconds": 700, "phase": "loading"} | place(index))
+            records.append(
+                {"_type": "stall", "_v": 1, "rank": 1, "seconds": 700, "phase": "loading"} | place(index)
+            )
         index += 1
         if has["resumes"] and random.random() < 0.003:
             index = max(index - int(random.choice([0, 1, 8, 200])), 0)
