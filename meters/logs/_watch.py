@@ -9,7 +9,6 @@ from meters.logs._follow import LogFollower, RunView
 from meters.logs._log import number_duplicates
 from meters.logs._read.duplicates import FoundLog, crash_in_duplicate, find_duplicates
 from meters.logs._read.options import DEFAULT_OPTIONS, ReadOptions
-from meters.logs._read.reader import LogReader
 from meters.logs._read.screen import may_be_a_log
 
 
@@ -40,30 +39,20 @@ class LogWatcher:
         self._followers = {
             path: self._followers.get(path) or LogFollower(path, self._options) for path in followed
         }
-        views = {path: self._view(path) for path in self._followers}
+        views = {path: follower.poll(self._stale) for path, follower in self._followers.items()}
         shown: dict[str, tuple[str, RunView]] = {}  # By real path.
         for path in paths:
             runs = self._runs_in(path, searched[path], views) if path in searched else {path: views[path]}
             for log, view in runs.items():
                 shown.setdefault(os.path.realpath(log), (log, view))
         logs = [log for log, _ in shown.values()]
-        tracked = [self._reader(log).run_name if log in self._followers else None for log in logs]
+        tracked = [self._followers[log].reader.run_name if log in self._followers else None for log in logs]
         names = number_duplicates(find.run_names(logs, tracked))
         return {name: view for name, (_, view) in zip(names, shown.values(), strict=True)}
 
-    def _reader(self, path: str) -> LogReader:
-        return self._followers[path]._reader
-
-    def _view(self, path: str) -> RunView:
-        view = self._followers[path].poll(self._stale)
-        if not (reader := self._reader(path)).record_count and reader.final_crash:
-            ending = f", and ends in a crash: {reader.final_crash}" if reader.ends_in_a_crash else " yet"
-            return RunView("waiting", note=f"it holds no records{ending}")
-        return view
-
     def _may_be_a_log(self, path: str) -> bool:
         """Until a file has given records, it is judged again whenever its size has doubled."""
-        if path in self._followers and self._reader(path).record_count:
+        if path in self._followers and self._followers[path].reader.record_count:
             return True
         scale = _size(path).bit_length()
         if path not in self._verdicts or self._verdicts[path][0] != scale:
@@ -71,7 +60,9 @@ class LogWatcher:
         return self._verdicts[path][1]
 
     def _runs_in(self, folder: str, paths: Sequence[str], views: dict[str, RunView]) -> dict[str, RunView]:
-        logs = {path: FoundLog(reader) for path in paths if (reader := self._reader(path)).record_count}
+        logs = {
+            path: FoundLog(reader) for path in paths if (reader := self._followers[path].reader).record_count
+        }
         if not logs:  # The note of the only file may name a missing extra.
             only = views[paths[0]] if len(paths) == 1 else RunView("waiting", note="it holds no records yet")
             return {folder: only}

@@ -52,6 +52,7 @@ class LineReader:
         self._is_screened = self._is_binary = self._is_notebook = False
         self._decoder: codecs.IncrementalDecoder | None = None
         self._breaks_at_cr = False
+        self._last_crs = b""  # Those that the last block ended in. Only the first has closed a line yet.
         # The current line, whose newline hasn't been read yet.
         self._number, self._length = 1, 0
         self._pieces: list[bytes] = []
@@ -159,15 +160,29 @@ class LineReader:
         if self._head is None:
             block = block.removeprefix(codecs.BOM_UTF8)
             self._head, self._breaks_at_cr = block[:4096], True
-        # CR ends a line only in a file without LF. Elsewhere it redraws a progress bar, and ignoring
-        # it keeps line numbers equal to grep's.
-        self._breaks_at_cr = self._breaks_at_cr and b"\n" not in block
         if self._breaks_at_cr:
-            block = block.replace(b"\r", b"\n")
+            block = self._with_cr_as_lf(block)
         if b"\0" in block:  # A crash can leave megabytes of NULs.
             block = block.replace(b"\0", b"")
         self._is_blank = self._is_blank and not block.strip()
         return block
+
+    def _with_cr_as_lf(self, block: bytes) -> bytes:
+        """CR ends a line only in a file without LF.
+
+        Elsewhere it redraws a progress bar, and ignoring it keeps line numbers equal to grep's.
+        """
+        ended, block = bool(self._last_crs), self._last_crs[1:] + block
+        if b"\n" in block:
+            self._breaks_at_cr = False
+            # If the last block ended inside a CRLF, that line has been closed already.
+            return block.lstrip(b"\r").removeprefix(b"\n") if ended else block
+        text = block.rstrip(b"\r")
+        if ended and not text:
+            self._last_crs = b"\r" + block
+            return b""
+        self._last_crs = block[len(text) :]
+        return (text + self._last_crs[:1]).replace(b"\r", b"\n")
 
 
 def decode_line(line: bytes) -> str:

@@ -49,6 +49,14 @@ def test_a_file_saved_another_way_gives_the_same_table(clean, read, monkeypatch,
     assert read(save(clean.read_text(encoding="utf-8"))).to_pandas().equals(expected)
 
 
+@pytest.mark.parametrize(("end", "lines"), [("\r\n", [1, 2]), ("\r\r\n", [1, 2]), ("\r\r\r", [1, 4])])
+def test_a_block_that_ends_inside_a_line_ending_adds_no_line(read, monkeypatch, end, lines):
+    record = (OURS % "").rstrip()
+    for size in range(len(record), len(record) + 4):
+        monkeypatch.setattr(byte_reader, "CHUNK", size)
+        assert read(2 * (record + end)).to_polars()["line"].to_list() == lines
+
+
 def test_utf8_after_utf16_is_found_wherever_a_block_ends(read, monkeypatch):
     start = (OURS % "").encode("utf-16")
     for size in range(len(start) - 4, len(start) + 30):

@@ -270,3 +270,9 @@ def test_validate_reads_a_folders_log_once(tmp_path, two_runs, bytes_read):
     write(tmp_path, {"a/notes.txt": "A run.\n"})
     assert main(["validate", str(tmp_path / "a")]) == 0
     assert sum(bytes_read) < 1.1 * two_runs[0].stat().st_size
+
+
+def test_a_pattern_passes_over_the_files_that_it_does_not_match(tmp_path):
+    write(tmp_path, {"a/job.out": "at 1: 0.5\nat 2: 0.25\n", "a/setup.log": "Installing\n"})
+    runs = read_runs(tmp_path, pattern=r"at (?P<step>\d+): (?P<loss>\S+)")
+    assert ([log.counts for log in runs.values()], runs.problems) == ([{"train_iter": 2}], [])
