@@ -1,6 +1,7 @@
 """NaNs and infinities in a loss: whether they last, and the step at which they began."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from meters._health import blocks
 from meters._health.finding import ActiveFinding, Position, finite_number, format_number
@@ -52,10 +53,19 @@ class NanOnsets:
         self._previous: RecordDict = {}
         self._previous_step: int | None = None
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether a record without counts changes nothing but which record came last."""
+        return not (self._onsets or self.new_counts or self._this_epoch)
+
     def add(self, position: Position, record: RecordDict) -> None:
         if self._onsets or self.new_counts or record.get("nonfinite") or record["_type"] != "train_iter":
             self._add_counts(position, record)
         self._previous, self._previous_step = record, position.step
+
+    def skip(self, counts: Mapping[str, int]) -> None:
+        """The sums of iteration records that count the same keys as the one before and the one after."""
+        self._this_epoch.update(counts)
 
     def onset(self, key: str, position: Position) -> Onset:
         """In another tool's log, which has no counts, it is the record at `position`."""
@@ -116,7 +126,10 @@ def ends_in_nans(record: RecordDict, position: Position) -> bool:
 
 
 def nonfinite_counts(record: RecordDict) -> dict[str, int]:
-    counts = record.get("nonfinite")
+    return read_counts(record.get("nonfinite"))
+
+
+def read_counts(counts: object) -> dict[str, int]:
     if not isinstance(counts, dict):
         return {}
     return {str(key): int(count) for key, count in counts.items() if (finite_number(count) or 0) >= 1}
