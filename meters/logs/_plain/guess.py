@@ -6,18 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from meters.logs._plain import detectron2
-from meters.logs._plain.bars import with_last_states
-from meters.logs._plain.epochs import with_epochs
-from meters.logs._plain.kinds import with_granularities, without_repeats
-from meters.logs._plain.phases import with_phases
-from meters.logs._plain.ranks import with_leading_number, without_idle_ranks
-from meters.logs._plain.series import Found, Series, Unread, find_series
-from meters.logs._plain.shapes import Shape
-from meters.logs._plain.steps import with_counters, with_nearest_steps
-from meters.logs._plain.tables import join_series
-from meters.logs._plain.times import with_elapsed, with_eta
-from meters.logs._plain.writers import DETECTRON2, Writer, detect_writer
+from meters.logs._plain.columns import detectron2
+from meters.logs._plain.columns.bars import with_last_states
+from meters.logs._plain.columns.kinds import with_granularities, without_repeats
+from meters.logs._plain.columns.naming import find_series
+from meters.logs._plain.columns.phases import with_phases
+from meters.logs._plain.columns.ranks import with_leading_number, without_idle_ranks
+from meters.logs._plain.columns.series import Found, Series, Unread
+from meters.logs._plain.columns.tables import join_series
+from meters.logs._plain.columns.times import with_elapsed, with_eta
+from meters.logs._plain.lines.shapes import Shape
+from meters.logs._plain.positions.epochs import with_epochs
+from meters.logs._plain.positions.steps import with_counters, with_nearest_steps
+from meters.logs._plain.templates.writers import DETECTRON2, Writer, detect_writer
 
 _MOST_SERIES = 256  # Some stages compare each series with every other.
 _CODE = re.compile(r"(?:def \w+\(.*|class \w+.*:|import [\w.]+(?: as \w+)?|from [\w.]+ import .*)$")

@@ -15,7 +15,7 @@ from meters.logs._formats.phases import BATCH_KEYS, PHASE_KEYS, Rows
 from meters.logs._formats.rows import RecordBatch, RecordBuilder
 from meters.logs._formats.totals import Totals
 from meters.logs._keys import PHASES, POSITION_KEYS, split_key
-from meters.logs._plain.segments import split_segments
+from meters.logs._plain.lines.segments import split_segments
 
 _TOTALS = frozenset({"max_epoch", "max_steps"})
 _CONTEXT_KEYS = POSITION_KEYS | _TOTALS | {"rank", "timestamp", *PHASE_KEYS}

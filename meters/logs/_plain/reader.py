@@ -7,11 +7,11 @@ import numpy as np
 
 from meters.logs._decode.part import Part
 from meters.logs._formats.rows import RecordBatch, RecordBuilder
-from meters.logs._plain.explain import ReadLines, explain_known, explain_shapes
 from meters.logs._plain.guess import Guess, guess
-from meters.logs._plain.records import to_records
-from meters.logs._plain.shapes import Shape, ShapeCollector
-from meters.logs._plain.writers import GENERAL
+from meters.logs._plain.lines.shapes import Shape, ShapeCollector
+from meters.logs._plain.results.explain import ReadLines, explain_known, explain_shapes
+from meters.logs._plain.results.records import to_records
+from meters.logs._plain.templates.writers import GENERAL
 
 
 class GuessingReader:

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from meters.logs._decode.part import Part
 from meters.logs._formats.generic import JsonRows
-from meters.logs._plain.explain import ReadLines
-from meters.logs._plain.names import is_measure
 from meters.logs._plain.reader import GuessingReader
+from meters.logs._plain.results.explain import ReadLines
+from meters.logs._plain.templates.names import is_measure
 from meters.logs._read.converter import Converter
 from meters.logs._table.chunks import from_batches
 from meters.logs._table.store import Chunk

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from meters.logs._plain import shapes
+from meters.logs._plain.lines import shapes
+from meters.logs._plain.lines.segments import SEGMENT_LIMIT
 from meters.logs._plain.reader import GuessingReader
-from meters.logs._plain.segments import SEGMENT_LIMIT
 from tests.logs.plain.helpers import TRAIN, by_epoch, column
 
 HOSTILE = [

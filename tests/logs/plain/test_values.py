@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meters.logs._plain.numerals import take_numerals
+from meters.logs._plain.lines.numerals import take_numerals
 from tests.logs.plain.helpers import column
 
 

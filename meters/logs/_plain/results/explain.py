@@ -9,11 +9,11 @@ import numpy as np
 from meters.logs._decode.part import Part
 from meters.logs._plain.arrays import Ints, Timeline
 from meters.logs._plain.guess import Guess
-from meters.logs._plain.records import keys_of, kind_of
-from meters.logs._plain.shapes import Shape
-from meters.logs._plain.suggest import suggest_pattern
-from meters.logs._plain.template import read_template
-from meters.logs._plain.writers import GENERAL, Writer
+from meters.logs._plain.lines.shapes import Shape
+from meters.logs._plain.results.records import keys_of, kind_of
+from meters.logs._plain.results.suggest import suggest_pattern
+from meters.logs._plain.templates.template import read_template
+from meters.logs._plain.templates.writers import GENERAL, Writer
 
 _MOST_UNREAD_SHAPES = 100
 _LONGEST_EXAMPLE = 400

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from meters.logs._plain import names
 from meters.logs._plain.arrays import Mask, changes, index_in_run
-from meters.logs._plain.series import Series, Unread
+from meters.logs._plain.columns.series import Series, Unread
+from meters.logs._plain.templates import names
 
 
 def with_last_states(all_series: Sequence[Series], unread: Unread, *, final: bool) -> Iterator[Series]:

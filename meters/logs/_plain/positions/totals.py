@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from meters.logs._plain.arrays import changes, usual_stride
-from meters.logs._plain.series import Series
+from meters.logs._plain.columns.series import Series
 
 
 class Start(NamedTuple):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from meters.logs._plain.arrays import Floats, Mask, Timeline, changes, mostly
-from meters.logs._plain.series import Found, Series, Unread
+from meters.logs._plain.columns.series import Found, Series, Unread
 
 _PHASES = ("train", "val", "test", "dev")
 _TRAIN = _PHASES.index("train")

@@ -10,9 +10,9 @@ import numpy as np
 
 from meters.logs._files.lines import decode_line
 from meters.logs._plain.arrays import Floats, Ints, absent
-from meters.logs._plain.numerals import take_numerals
-from meters.logs._plain.prefixes import Prefix, split_prefix
-from meters.logs._plain.segments import split_segments
+from meters.logs._plain.lines.numerals import take_numerals
+from meters.logs._plain.lines.prefixes import Prefix, split_prefix
+from meters.logs._plain.lines.segments import split_segments
 
 # Past either limit, the rarest skeletons are forgotten.
 MAX_SKELETONS = 20_000

@@ -5,9 +5,9 @@ import re
 import numpy as np
 
 from meters.logs._plain.arrays import Floats, is_whole, mostly
-from meters.logs._plain.numerals import BAR
-from meters.logs._plain.shapes import Shape
-from meters.logs._plain.template import Template
+from meters.logs._plain.lines.numerals import BAR
+from meters.logs._plain.lines.shapes import Shape
+from meters.logs._plain.templates.template import Template
 
 _MOST_NUMBERS = 24
 _MOST_CONTEXT = 48  # Characters before the first number, and after the last.

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from meters.logs._plain.fields import JOINER
-from meters.logs._plain.numerals import BAR
-from meters.logs._plain.shapes import Shape
+from meters.logs._plain.lines.numerals import BAR
+from meters.logs._plain.lines.shapes import Shape
+from meters.logs._plain.templates.fields import JOINER
 
 Alias = tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]
 

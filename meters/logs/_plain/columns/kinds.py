@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from meters.logs._plain.arrays import Ints, changes, mostly, run_lengths
-from meters.logs._plain.series import Series, Unread, train_order
-from meters.logs._plain.shapes import Shape
-from meters.logs._plain.steps import has_summary
-from meters.logs._plain.writers import Writer
+from meters.logs._plain.columns.series import Series, Unread, train_order
+from meters.logs._plain.lines.shapes import Shape
+from meters.logs._plain.positions.steps import has_summary
+from meters.logs._plain.templates.writers import Writer
 
 _NEARBY = 8  # Lines.
 _MOMENT = 2  # Seconds.

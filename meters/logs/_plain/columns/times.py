@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from meters.logs._plain.arrays import changes, mostly
-from meters.logs._plain.series import Series
-from meters.logs._plain.writers import Writer
+from meters.logs._plain.columns.series import Series
+from meters.logs._plain.templates.writers import Writer
 
 
 def with_eta(series: Series, writer: Writer) -> Series:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from meters.logs._plain.arrays import Floats, Ints, Timeline, changes, mostly, usual_stride
-from meters.logs._plain.series import Series, train_order
-from meters.logs._plain.writers import GENERAL, Writer
+from meters.logs._plain.columns.series import Series, train_order
+from meters.logs._plain.templates.writers import GENERAL, Writer
 
 _WORDS = ("global", "step", "batch", "unnamed", "samples")
 _MOST_WAYS_BACK = 3
@@ -87,7 +87,9 @@ def _with_heading_steps(train: list[Series], headings: Sequence[Series]) -> list
         (each, word)
         for each in headings
         for word in ("global", "step", "batch")
-        if word in each.position and each.phase in (None, "train") and mostly(np.diff(each.first_rank().get(word)) > 0)
+        if word in each.position
+        and each.phase in (None, "train")
+        and mostly(np.diff(each.first_rank().get(word)) > 0)
     ]
     if not candidates or any({"step", "iter"} & each.position.keys() for each in train):
         return train

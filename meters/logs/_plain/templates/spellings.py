@@ -2,7 +2,7 @@
 
 import re
 
-from meters.logs._plain.numerals import BAR
+from meters.logs._plain.lines.numerals import BAR
 
 _CHINESE = {
     "训练次数": "step",

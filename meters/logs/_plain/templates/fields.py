@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from meters.logs._plain import names
-from meters.logs._plain.quantities import UNITS, read_quantity
+from meters.logs._plain.templates import names
+from meters.logs._plain.templates.quantities import UNITS, read_quantity
 
 JOINER = "\N{WORD JOINER}"  # A space inside a name that a writer's alias keeps.
 

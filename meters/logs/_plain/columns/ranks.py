@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from meters.logs._plain.series import Series
+from meters.logs._plain.columns.series import Series
 
 _MOST_RANKS = 2**16
 

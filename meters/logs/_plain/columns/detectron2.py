@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from meters.logs._plain.series import Series
-from meters.logs._plain.shapes import Shape
-from meters.logs._plain.template import Template
+from meters.logs._plain.columns.series import Series
+from meters.logs._plain.lines.shapes import Shape
+from meters.logs._plain.templates.template import Template
 
 _TASK = re.compile(r"copypaste: Task: (\w+)")
 _NUMBERS = re.compile(r"copypaste:0(?:,0)*")

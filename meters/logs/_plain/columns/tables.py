@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from meters.logs._plain import names
 from meters.logs._plain.arrays import Floats, Ints, Mask, absent, changes, index_in_run, mostly
-from meters.logs._plain.series import Series, Unread, train_order
+from meters.logs._plain.columns.series import Series, Unread, train_order
+from meters.logs._plain.templates import names
 
 _SAME_WITHIN = 0.006  # A value that is printed again may be rounded to two decimals.
 

@@ -7,9 +7,9 @@ import numpy as np
 from meters.logs._decode.batch import Batch
 from meters.logs._decode.dtypes import Array, durations, progress, sizes
 from meters.logs._formats.rows import RecordBatch
-from meters.logs._plain import totals
 from meters.logs._plain.arrays import Floats, Ints
-from meters.logs._plain.series import Series
+from meters.logs._plain.columns.series import Series
+from meters.logs._plain.positions import totals
 from meters.schemas._fields import LONGEST_ETA
 
 _POSITION_KEYS = ("epoch", "epochs_done", "iter", "step", "timestamp", "elapsed", "rank")

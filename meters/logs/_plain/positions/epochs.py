@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from meters.logs._plain.arrays import Floats, Mask, Timeline, changes, is_whole, mostly
-from meters.logs._plain.series import Series, Unread, concatenate
+from meters.logs._plain.columns.series import Series, Unread, concatenate
 
 _CYCLING_COUNTERS = ("batch", "unnamed", "samples", "bar")
 _FEWEST_EPOCHS_FOR_A_HABIT = 3

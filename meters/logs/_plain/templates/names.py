@@ -9,7 +9,7 @@ from meters.logs._keys import PHASES
 # `dev` is val, unless the file has a val set too.
 _OTHER_SPELLINGS = {
     "train": "trained trn tr trainset",
-    "val": "validate validated validating evaluate evaluated evaluating evaluation vali vld va valset holdout",
+    "val": "validate validated validating evaluate evaluated evaluating evaluation vali vld va valset",
     "test": "tested testing tst te testset",
     "dev": "dev",
 }

@@ -3,8 +3,8 @@
 import re
 from typing import Literal, NamedTuple
 
-from meters.logs._plain.names import PHASE_OF_WORD
-from meters.logs._plain.numerals import BAR
+from meters.logs._plain.lines.numerals import BAR
+from meters.logs._plain.templates.names import PHASE_OF_WORD
 
 # Whether a `step` or a `batch` counts over the run or within an epoch is decided later, by its values.
 CounterWord = Literal["epoch", "global", "step", "batch", "unnamed", "samples", "bar"]

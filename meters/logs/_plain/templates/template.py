@@ -5,12 +5,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from meters.logs._keys import POSITION_KEYS
-from meters.logs._plain import names
-from meters.logs._plain.counters import Counter, take_counters
-from meters.logs._plain.fields import Field, read_fields
-from meters.logs._plain.numerals import BAR
-from meters.logs._plain.spellings import RESPELLINGS
-from meters.logs._plain.writers import Writer
+from meters.logs._plain.lines.numerals import BAR
+from meters.logs._plain.templates import names
+from meters.logs._plain.templates.counters import Counter, take_counters
+from meters.logs._plain.templates.fields import Field, read_fields
+from meters.logs._plain.templates.spellings import RESPELLINGS
+from meters.logs._plain.templates.writers import Writer
 
 # A warning goes on where a line wasn't ended.
 _RUN_ON = re.compile(r"(?<![\w./-])[\w./-]{1,300}\.py:0: \w{0,40}Warning|Traceback \(most|\bWARNING\b")

@@ -1,0 +1,1 @@
+"""From lines to shapes, each with its numbers in arrays."""

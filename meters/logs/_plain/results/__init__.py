@@ -1,0 +1,1 @@
+"""What the reader gives out: records, and an account of each shape."""

@@ -1,0 +1,1 @@
+"""What each number of one shape is, by the words around it."""
