@@ -66,7 +66,11 @@ def _train_granularity(series: Series, train: Sequence[Series]) -> str | None:
 
 
 def _has_several_per_epoch(series: Series) -> bool:
-    lengths = run_lengths(changes(series.first_rank().get("epoch")))
+    rank = series.first_rank()
+    starts, gaps = changes(rank.get("epoch")), np.diff(rank.get("clock"))
+    if starts[1:].any() and gaps[~starts[1:]].sum() < gaps[starts[1:]].sum() / 100:
+        return False  # They come at the same moment, so from ranks that don't name themselves.
+    lengths = run_lengths(starts)
     # A resume repeats an epoch now and then. The last epoch may be cut short.
     return mostly(lengths[: max(len(lengths) - 1, 1)] > 1) or bool(lengths.sum() > 2 * len(lengths))
 

@@ -43,6 +43,9 @@ def _without_clash(series: Series, earlier: list[Series], breaks: Ints, unread: 
         keys = [key for key in series.values if key in other.values and names.is_measure(key)]
         if not keys:
             continue
+        if _is_another_loop(series, other):
+            unread.add(series, "more frequent lines around it give the loss, and count in another way")
+            return None
         theirs, ours = _row_numbers([other, series], breaks)
         _, in_other, in_series = np.intersect1d(theirs, ours, return_indices=True)
         if not mostly(~_are_same(other.values[keys[0]][in_other], series.values[keys[0]][in_series])):
@@ -56,6 +59,16 @@ def _without_clash(series: Series, earlier: list[Series], breaks: Ints, unread: 
         unread.add(series, f"another line gives a different {keys[0]} at the same position")
         return None
     return series
+
+
+def _is_another_loop(series: Series, main: Series) -> bool:
+    """Two train losses in turns, whose positions don't fit each other, would make one curve of two."""
+    if not (series.is_train and series.granularity == "iter" and "loss" in series.values):
+        return False
+    is_among = mostly((series.order > main.order[0]) & (series.order < main.order[-1]))
+    counts_otherwise = any((key in series.position) != (key in main.position) for key in ("step", "iter"))
+    ours, theirs = series.get("iter_total")[0], main.get("iter_total")[0]
+    return is_among and (counts_otherwise or bool(abs(ours - theirs) > 0))
 
 
 def _are_same(first: Floats, second: Floats) -> Mask:

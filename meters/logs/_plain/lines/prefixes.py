@@ -8,9 +8,12 @@ _LAUNCHER = re.compile(
     r"|\[0,0\]<std(?:out|err)>:"  # mpirun
     r"|\(\w+ pid=0[^)]{0,40}\) "  # Ray, which gives no rank
     # srun. With no other prefix after it, this may be a step: see `Template.leading`.
-    r"|0: (?= ?\[?(?:rank|0[-/:]0[-/:]0|[IWE]0 )|.{0,80}(?:INFO|DEBUG|WARNING)))"
+    r"|0: (?= ?\[?(?:(?i:rank|gpu)|0[-/:]0[-/:]0|[IWE]0 )|.{0,80}(?:INFO|DEBUG|WARNING)))"
 )
-_RANK = re.compile(r"(?i)(?:[\[(|] ?(?:global_|local_)?(?:rank|gpu)|\brank)[ :=_]{0,2}0(?:/0)?[\])]?")
+_RANK = re.compile(
+    r"(?i)(?:[\[(|] ?|\b)(?:global_|local_)?(?:rank|gpu|worker|process|proc)"
+    r"[ :=_]{0,2}0(?:/0)?(?![\w.]| ?[MG]i?B)[\])]?"
+)
 _DATE_AND_TIME = re.compile(r"0[-/.]0[-/.]0[ T_,-]{1,3}0:0:0(?P<millis>,0)?(?P<zone>Z\b| UTC\b|[-+]0:0)?")
 _LEVEL = re.compile(r"(?<![A-Za-z])(?:INFO|DEBUG|WARNING|WARN|CRITICAL|NOTICE|SUCCESS)(?![A-Za-z])|\[info\]")
 _MESSAGE_WORD = re.compile(r"(?i)(?:loss|epoch|step|iter|acc)[a-z]{0,6} ?[ :=\[(] {0,12}\[?0")
@@ -59,8 +62,11 @@ def split_prefix(skeleton: str) -> Prefix:
         end = piece.end()
     prefix, message = skeleton[:end], skeleton[end:]
 
-    if rank_slot is None and (rank := _RANK.search(prefix)):
-        rank_slot = prefix.count("0", 0, rank.start())
+    # A launcher may number only the nodes, so the script's own word stands.
+    ranks = list(_RANK.finditer(prefix))
+    ranks = [each for each in ranks if "rank" in each[0].lower()] or (ranks if rank_slot is None else [])
+    if ranks:
+        rank_slot = prefix.count("0", 0, ranks[-1].start())
     logger = _SPLIT_LOGGER.search(prefix)
     label = f"{logger[1]}: " if logger else ""
     date = _DATE_AND_TIME.search(prefix)

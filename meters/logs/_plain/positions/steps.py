@@ -15,13 +15,26 @@ _PRINTED = (*_WORDS, *(f"{word}_total" for word in _WORDS))
 
 def with_counters(all_series: Sequence[Series], headings: Sequence[Series], writer: Writer) -> list[Series]:
     """Each series with `step` and `iter` in place of its printed counters."""
-    printed = [each for each in all_series if each.is_train]
+    printed = [_without_second_loop(each) for each in all_series if each.is_train]
     train = [_with_train_counters(each, writer, is_summed_up=has_summary(each, printed)) for each in printed]
     train = _with_heading_steps(train, headings)
     train = [_with_counters_above(each, train) for each in train]
     order = train_order(train)
     others = [_with_val_counters(each, train, order, writer) for each in all_series if not each.is_train]
     return [*train, *others]
+
+
+def _without_second_loop(series: Series) -> Series:
+    """One `print` may serve the val loop too. Then its total changes within each epoch."""
+    totals = next(
+        (series.get(f"{word}_total") for word in _WORDS if f"{word}_total" in series.position), None
+    )
+    if totals is None or "epoch" not in series.position:
+        return series
+    starts = changes(series.get("epoch"))
+    is_other = totals != totals[starts][starts.cumsum() - 1]
+    is_habit = mostly(is_other[np.append(starts[1:], True)])
+    return series.take(~is_other | np.isnan(totals)) if is_habit else series
 
 
 def has_summary(series: Series, train: Sequence[Series]) -> bool:

@@ -1,0 +1,22 @@
+"""Signs that a reading would be wrong leave the lines unread."""
+
+from tests.logs.plain.helpers import by_epoch, column
+
+TRAIN_LOOP = ("Epoch {e} [10/20] loss 1.{e}", "Epoch {e} [20/20] loss {t}")
+
+
+def test_a_second_loop_with_the_same_lines_is_not_taken_for_training(read):
+    log = read(by_epoch(*TRAIN_LOOP, "Epoch {e} [2/4] loss {v}", "Epoch {e} [4/4] loss {v}1"))
+    assert column(log, "train_iter", "loss") == [1.1, 0.9, 1.2, 0.8, 1.3, 0.7]
+
+
+def test_a_loss_from_another_loop_is_not_mixed_into_the_curve(read):
+    log = read(by_epoch(*TRAIN_LOOP, "probe [1/4] loss: {v}", "probe [2/4] loss: {v}1"))
+    assert column(log, "train_iter", "loss") == [1.1, 0.9, 1.2, 0.8, 1.3, 0.7]
+
+
+def test_lines_of_one_epoch_at_the_same_moment_are_ranks_and_not_iterations(read):
+    log = read(
+        by_epoch("2031-04-05 06:{e}0:00 Epoch {e} loss {t}", "2031-04-05 06:{e}0:01 Epoch {e} loss {v}")
+    )
+    assert log.counts == {"train_epoch": 6}

@@ -1,0 +1,62 @@
+"""What else a job's output holds, and files that are no logs."""
+
+import pytest
+
+from tests.logs.plain.helpers import TRAIN, by_epoch, column
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "2031-04-05 06:07:08,009 - __main__ - INFO - ",
+        "[2031-04-05 06:07:08 tiny_224] (main.py 160): INFO ",
+        "I0405 06:07:08.123456 4711 solver.cpp:228] ",
+        "INFO:root:",
+        "04/05/2031 06:07:08 - INFO - trainer -   ",
+        "2031-04-05 06:07:08.009 | INFO     | __main__:train:88 - ",
+        "Sat Apr  5 06:07:08 2031 ",
+        "[06:07:08] ",
+        "2031-04-05 06:07:08,009 test.py[line:5] INFO ",
+    ],
+)
+def test_a_loggers_prefix_is_no_value(read, prefix):
+    log = read(by_epoch(prefix + "step {e}0, loss = {t}"))
+    assert [{key: x for key, x in each.items() if key != "elapsed"} for each in log._dicts(None)] == [
+        {"_type": "train_iter", "step": step, "loss": loss}
+        for step, loss in zip((10, 20, 30), TRAIN, strict=True)
+    ]
+
+
+def test_a_few_dicts_among_many_lines_do_not_decide_the_format(read):
+    log = read(by_epoch("step {e} loss {t}", epochs=range(8)) + "{'epoch': 1, 'eval_loss': 0.5}\n")
+    assert log.counts == {"train_iter": 8}
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: "\ufeff" + text,
+        lambda text: text.encode("utf-16"),
+        lambda text: text.replace("loss", "\x1b[1;32mloss\x1b[0m").replace("\n", "\x1b[39m\n"),
+    ],
+    ids=["CRLF", "CR", "BOM", "UTF-16", "colours"],
+)
+def test_a_file_saved_another_way_gives_the_same_table(read, resave):
+    text = by_epoch("Epoch {e}/3", "[1/2] loss {v}", "[2/2] loss {t}", "val loss {v}")
+    table = read(text).to_pandas()
+    assert len(table) == 9
+    assert read(resave(text)).to_pandas().equals(table)
+
+
+def test_a_warning_that_is_run_on_costs_no_row(read):
+    warning = "/lib/python3.9/data.py:238: UserWarning: expected 3 items, so the best is kept with acc 0.5"
+    log = read(by_epoch("iter {e} || Loss: {t} || " + warning))
+    assert list(log._dicts(None))[-1] == {"_type": "train_iter", "step": 3, "loss": 0.7}
+
+
+@pytest.mark.parametrize("stray", ["^[[B", "[32m[0m", "worker ready "])
+def test_stray_text_before_one_line_costs_no_row(read, stray):
+    log = read(by_epoch("step {e} loss {t}") + stray + "step 4 loss 0.6\n")
+    assert column(log, "train_iter", "step") == [1, 2, 3, 4]
