@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from meters.logs._plain.columns import detectron2
+from meters.logs._plain.columns.bare_values import with_bare_values_named
 from meters.logs._plain.columns.bars import with_last_states
 from meters.logs._plain.columns.kinds import with_granularities, without_repeats
 from meters.logs._plain.columns.naming import find_series
@@ -38,6 +39,7 @@ def guess(shapes: Sequence[Shape], *, final: bool) -> Guess:
     writer, unread = detect_writer(shapes), Unread()
     found = find_series(shapes, writer, unread)
     series, headings = (list(map(with_leading_number, _longest(each, unread))) for each in found)
+    series, headings = with_bare_values_named(Found(series, headings), unread)
     series, unsure = with_phases(Found(list(without_idle_ranks(series)), headings), unread)
     headings += unsure
     series += detectron2.results(shapes) if writer is DETECTRON2 else ()
@@ -71,13 +73,13 @@ def _longest(series: list[Series], unread: Unread) -> list[Series]:
 def _why_no_log(
     series: Sequence[Series], headings: Sequence[Series], shapes: Sequence[Shape], writer: Writer
 ) -> str | None:
-    has_step_heading = any({"step", "global"} & each.position.keys() for each in headings)
-    losses = [each for each in series if _has_real_loss(each) and (has_step_heading or _advances(each))]
+    stepped = [each for each in headings if {"step", "global"} & each.position.keys()]
+    losses = [each for each in series if _has_real_loss(each) and (stepped or _advances(each))]
     if not losses:
         return None if writer.marker else "no line that repeats has both a loss and a position"
     if sum(shape.count for shape in shapes if _CODE.match(shape.example)) >= _FEWEST_CODE_LINES:
         is_commented = all(_COMMENT.match(shapes[each.shapes[0]].example) for each in losses)
-        if is_commented or sum(map(len, losses)) < _FEWEST_ROWS_AMONG_CODE:
+        if is_commented or sum(map(len, [*losses, *stepped])) < _FEWEST_ROWS_AMONG_CODE:
             return "the file seems to be source code"
     return None
 

@@ -41,3 +41,13 @@ def test_a_bar_without_a_total_is_a_bar(read):
         by_epoch("\rEpoch {e}: 1it [00:01, 1.0it/s, loss=5]\rEpoch {e}: 2it [00:02, 1.0it/s, loss={t}]")
     )
     assert column(log, "train_epoch", "loss") == TRAIN[:2]  # Nothing says that the last has ended.
+
+
+def test_a_step_in_the_postfix_stands_over_the_bars_own_count(read):
+    log = read(
+        by_epoch(
+            bar("Iteration", 5, "loss=5, global_step={e}5")
+            + bar("Iteration", 10, "loss={t}, global_step={e}9")
+        )
+    )
+    assert column(log, "train_iter", "step") == [19, 29, 39]

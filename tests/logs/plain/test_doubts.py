@@ -1,6 +1,6 @@
 """Signs that a reading would be wrong leave the lines unread."""
 
-from tests.logs.plain.helpers import by_epoch, column
+from tests.logs.plain.helpers import VAL, by_epoch, column
 
 TRAIN_LOOP = ("Epoch {e} [10/20] loss 1.{e}", "Epoch {e} [20/20] loss {t}")
 
@@ -20,3 +20,16 @@ def test_lines_of_one_epoch_at_the_same_moment_are_ranks_and_not_iterations(read
         by_epoch("2031-04-05 06:{e}0:00 Epoch {e} loss {t}", "2031-04-05 06:{e}0:01 Epoch {e} loss {v}")
     )
     assert log.counts == {"train_epoch": 6}
+
+
+def test_bare_values_are_losses_where_the_train_value_follows_the_loss(read):
+    log = read(
+        by_epoch("step 1/2 loss {v}", "step 2/2 loss {t}", "Epoch {e} -- train: {t}5  val: {v}  ppl: 2.{e}")
+    )
+    assert column(log, "train_epoch", "loss") == [0.905, 0.805, 0.705]
+    assert (column(log, "val_epoch", "loss"), column(log, "val_epoch", "ppl")) == (VAL, [2.1, 2.2, 2.3])
+
+
+def test_bare_values_that_rise_past_the_loss_stay_unread(read):
+    log = read(by_epoch("step 1/2 loss {v}", "step 2/2 loss {t}", "Epoch {e} -- train: 0.7{e}  val: 0.6{e}"))
+    assert log.counts == {"train_iter": 6}

@@ -60,3 +60,11 @@ def test_a_warning_that_is_run_on_costs_no_row(read):
 def test_stray_text_before_one_line_costs_no_row(read, stray):
     log = read(by_epoch("step {e} loss {t}") + stray + "step 4 loss 0.6\n")
     assert column(log, "train_iter", "step") == [1, 2, 3, 4]
+
+
+def test_a_script_may_print_its_source_before_it_trains(read):
+    steps = "".join(f"step:{step}/30 train_time:{step}00ms\n" for step in range(30))
+    log = read(
+        "import os\nimport torch\ndef train():\n    pass\n" + steps + by_epoch("step:{e}0/30 val_loss:{v}")
+    )
+    assert column(log, "val_epoch", "loss") == [0.95, 0.85, 0.75]

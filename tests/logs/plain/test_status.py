@@ -21,12 +21,13 @@ def steps(numbers, total):
         (steps(range(0, 401, 100), 500), "finished"),
         (steps(range(0, 301, 100), 500), "stopped"),
         (steps(range(100, 501, 100), 550), "finished"),
+        (steps(range(100, 501, 100), 550) * 2, "ended"),
         (by_epoch("Epoch [{e}/3][10/25] loss {v}", "Epoch [{e}/3][20/25] loss {t}"), "finished"),
         (by_epoch("Epoch [{e}/3][10/35] loss {v}", "Epoch [{e}/3][20/35] loss {t}"), "stopped"),
         (by_epoch("Epoch {e}/3 loss {v}", "Epoch {e}/3 loss {t}"), "finished"),
         (by_epoch("Epoch {e}/4 loss {v}", "Epoch {e}/4 loss {t}") + "Epoch 4/4 loss 0.5\n", "stopped"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_the_totals_give_the_status(read, text, status):
     assert read(text).check(stale=0).status == status

@@ -44,7 +44,8 @@ def _last_states(series: Series, final: bool) -> Iterator[Series]:
         last = last.take(index_in_run(changes(last.get("epoch"))) == 0)
     is_done = last.get("bar") >= last.get("bar_total")
     is_done[:-1] = True
-    counter = {"global": last.get("bar"), "global_total": last.get("bar_total")}
+    has_step = "global" in series.position or ("step" in series.position and "epoch" not in series.position)
+    counter = {} if has_step else {"global": last.get("bar"), "global_total": last.get("bar_total")}
     own = [word for word in ("step", "batch", "unnamed", "samples") if "epoch" in series.position]
     if series.is_train and (spans_epochs or "epoch" not in series.position):
         last = last.with_position("bar", "bar_total", *own, **counter)

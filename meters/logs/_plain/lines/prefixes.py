@@ -26,9 +26,10 @@ _SOURCE = r"[\w./<>-]{1,80}\.(?:py|cc|cpp)(?:[:, ]{1,2}(?:line[: ]{1,2})?0|\[lin
 _PIECE = re.compile(
     r"[\s|:,>*=#~\]-]+"
     rf"|\[{_TIME}[^][]{{0,60}}\]"
-    rf"|[\[(]?{_TIME}(?: 0(?=[ \]:]))?[\])]?"  # glog adds a thread's ID.
+    rf"|[\[(]?{_TIME}(?: +0(?=[ \]:]))?[\])]?"  # glog adds a thread's ID.
     r"|[\[(]?0[-/]0[-/]0(?:[ _-]0[-:]0(?:-0)?)?[\])]?"
     rf"|[\[(]?{_SOURCE}[\])]?"
+    r"|__main__"
     r"|[\w.]{1,80}:[\w<>]{1,60}:0(?= +-)"  # Loguru's module, function and line.
 )
 _LOGGER_NAME = re.compile(r":[\w.]{1,80}:(?! ?0)")  # As in `INFO:root:`.

@@ -22,10 +22,19 @@ def starts(tables: Sequence[Series]) -> Iterator[Start]:
         if table.is_train and table.granularity == "iter":
             known = table.take(table.get("step") <= table.get("step_total"))
             totals = known.get("step_total")
+            if _may_count_within_epochs(known.first_rank() if len(known) else known):
+                continue
             # If the steps pass it, or it keeps changing, it is some other number.
             if 2 * len(known) > len(table) and np.count_nonzero(changes(totals)) <= max(len(known) / 4, 1):
                 for row in np.flatnonzero(changes(totals)):
                     yield Start(int(known.order[row]), int(known.lines[row]), int(totals[row]))
+
+
+def _may_count_within_epochs(series: Series) -> bool:
+    """Steps that start again on reaching their total are of several runs, or of epochs that no line names."""
+    steps = series.get("step")
+    is_at_total = steps + usual_stride(steps) >= series.get("step_total")
+    return "epoch" not in series.position and bool((is_at_total[:-1] & (np.diff(steps) < 0)).any())
 
 
 def last_log_point(tables: Sequence[Series]) -> Series | None:
@@ -45,7 +54,7 @@ def last_log_point(tables: Sequence[Series]) -> Series | None:
     if last["step"] <= last["step_total"]:
         # `step 4900/5000` is the last only if the steps count from 0; else step 5000 is yet to come.
         stride = usual_stride(rank.get("step")) - (not (rank.get("step") == 0).any())
-        is_last = 0 < last["step_total"] - last["step"] <= stride
+        is_last = 0 < last["step_total"] - last["step"] <= stride and not _may_count_within_epochs(rank)
     elif last["iter"] <= last["iter_total"]:
         is_last = is_last_epoch and 0 < last["iter_total"] - last["iter"] < usual_stride(rank.get("iter"))
     else:

@@ -104,10 +104,10 @@ class _FieldReader:
 
     def _in_context(self, phase: str | None, name: str, *, is_prefix: bool) -> names.Name:
         """Fills in what the words before have said."""
-        if not name:
+        if not name and phase:
             # In `Loss: 0.5, Train: 0.9, Val: 0.8` the last two are some score.
-            self._phase = None if phase else self._phase
-            return names.Name(phase, self._subject if phase else "")
+            self._phase, self._is_phase_a_prefix = phase, True
+            return names.Name(phase, self._subject or names.BARE)
         if phase:
             self._phase, self._is_phase_a_prefix = phase, is_prefix
         elif not (self._is_phase_a_prefix and self._phase != "train" and names.is_main_loss(name)):

@@ -15,6 +15,8 @@ _OTHER_SPELLINGS = {
 }
 PHASE_OF_WORD = PHASES | {word: phase for phase, words in _OTHER_SPELLINGS.items() for word in words.split()}
 
+BARE = "bare_score"  # The name, until more is known, of a value that has only a phase: `val: 0.62`.
+
 _FILLER = re.compile(
     r"(?i)the|an|o[fn]|is|was|are|for|at|in|with|and|after|this|over|set|dataset|phase|end|ended|done|finished"
     r"|completed?|results?|summary|stats|metrics"

@@ -121,6 +121,8 @@ def _with_final_names(fields: list[Field], writer: Writer, *, is_bar: bool) -> l
     result = []
     for field in fields:
         name = "rank" if _RANK.fullmatch(field.name) else renames.get(field.name, field.name)
+        if name == names.BARE and (field.has_unit or not _is_named_twice(field, fields)):
+            continue  # As in `Training 500 steps`.
         if name in POSITION_KEYS:
             name += "_time" if field.has_unit else "_as_printed"
         elif name in _NEED_UNITS and not field.has_unit:
