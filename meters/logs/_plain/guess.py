@@ -9,7 +9,8 @@ import numpy as np
 from meters.logs._plain.columns import detectron2
 from meters.logs._plain.columns.bare_values import with_bare_values_named
 from meters.logs._plain.columns.bars import with_last_states
-from meters.logs._plain.columns.kinds import with_granularities, without_repeats
+from meters.logs._plain.columns.echoes import without_repeated_val_scores, without_repeats, without_settings
+from meters.logs._plain.columns.kinds import with_granularities
 from meters.logs._plain.columns.naming import find_series
 from meters.logs._plain.columns.phases import with_phases
 from meters.logs._plain.columns.ranks import with_leading_number, without_idle_ranks
@@ -40,7 +41,9 @@ def guess(shapes: Sequence[Shape], *, final: bool) -> Guess:
     found = find_series(shapes, writer, unread)
     series, headings = (list(map(with_leading_number, _longest(each, unread))) for each in found)
     series, headings = with_bare_values_named(Found(series, headings), unread)
-    series, unsure = with_phases(Found(list(without_idle_ranks(series)), headings), unread)
+    series, unsure = with_phases(
+        Found(list(without_settings(list(without_idle_ranks(series)), unread)), headings), unread
+    )
     headings += unsure
     series += detectron2.results(shapes) if writer is DETECTRON2 else ()
     series = with_epochs(series, headings, writer.first_epoch, unread)
@@ -49,7 +52,7 @@ def guess(shapes: Sequence[Shape], *, final: bool) -> Guess:
             unread.add(each, reason)
         return Guess(writer, [], [], unread.reasons)
     series = list(map(without_repeats, with_last_states(series, unread, final=final)))
-    series = with_counters(series, headings, writer)
+    series = with_counters(list(without_repeated_val_scores(series)), headings, writer)
     series = with_nearest_steps(list(with_granularities(series, shapes, writer, unread)))
     placed = []
     for each in series:

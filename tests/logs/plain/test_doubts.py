@@ -33,3 +33,24 @@ def test_bare_values_are_losses_where_the_train_value_follows_the_loss(read):
 def test_bare_values_that_rise_past_the_loss_stay_unread(read):
     log = read(by_epoch("step 1/2 loss {v}", "step 2/2 loss {t}", "Epoch {e} -- train: 0.7{e}  val: 0.6{e}"))
     assert log.counts == {"train_iter": 6}
+
+
+def test_a_config_beside_a_log_gives_neither_a_score_nor_an_epoch(read):
+    config = "epoch: 1\nSCORE_THRESH_TEST: 0.05\nval_loss_floor: 0.5\n"
+    log = read(config + config + by_epoch("step {e} loss {t}"))
+    assert next(log._dicts(None)) == {"_type": "train_iter", "step": 1, "loss": 0.9}
+    assert log.counts == {"train_iter": 3}
+
+
+def test_a_val_score_that_the_summary_quotes_is_not_trains(read):
+    log = read(by_epoch("Validation R@1: 0.{a}", "Epoch {e} | Loss: {t} | R@1: 0.{a}"))
+    assert (column(log, "val_epoch", "r@1"), column(log, "train_epoch", "r@1")) == ([0.61, 0.62, 0.63], [])
+
+
+def test_a_total_on_every_line_is_no_step(read):
+    assert column(read(by_epoch("total_steps 500, step {e}, loss {t}")), "train_iter", "step") == [1, 2, 3]
+
+
+def test_a_setting_that_differs_between_runs_is_no_score(read):
+    log = read("".join(f"val_ratio: {ratio}\n" + by_epoch("Epoch {e} loss {t}") for ratio in (0.1, 0.2)))
+    assert log.counts == {"train_epoch": 6}

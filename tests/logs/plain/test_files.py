@@ -12,6 +12,7 @@ from tests.logs.plain.helpers import TRAIN, by_epoch, column
         "[2031-04-05 06:07:08 tiny_224] (main.py 160): INFO ",
         "I0405 06:07:08.123456 4711 solver.cpp:228] ",
         "INFO:root:",
+        "[INFO] 2031-04-05 06:07:08,009 [     main.py:  139]:\t",
         "04/05/2031 06:07:08 - INFO - trainer -   ",
         "2031-04-05 06:07:08.009 | INFO     | __main__:train:88 - ",
         "Sat Apr  5 06:07:08 2031 ",

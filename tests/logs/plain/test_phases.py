@@ -11,6 +11,7 @@ from tests.logs.plain.helpers import ACC, TRAIN, VAL, by_epoch, column
     [
         ["Epoch {e} | Train Loss: {t} | Valid Loss: {v} | Valid Acc: {a}"],
         ["epoch {e:02}, loss: {t}, val_loss: {v}, val_acc: {a}"],
+        ["Train {e}, loss: {t}", "Test {e}, loss: {v}, test acc: {a}"],
         ["Epoch [{e}/3] Train: loss {t} acc 50 | Val: loss {v} acc {a}"],
         ["Epoch {e}: Train Loss={t}, Val Loss={v}, Acc={a}%"],
         ["[{e}/3] train_loss: {t} test_loss: {v} test_acc: {a}"],

@@ -12,21 +12,7 @@ from meters.logs._plain.lines.shapes import Shape
 from meters.logs._plain.positions.steps import has_summary
 from meters.logs._plain.templates.writers import Writer
 
-_NEARBY = 8  # Lines.
-_MOMENT = 2  # Seconds.
 _FEWEST_VAL_BATCHES = 3  # Two lines in a row are more likely two val sets.
-
-
-def without_repeats(series: Series) -> Series:
-    """A logger with two handlers prints each line twice, and so may ranks that don't name themselves."""
-    position = [column for key, column in series.position.items() if key not in ("clock", "timestamp")]
-    is_apart = np.append(False, (np.diff(series.order) > _NEARBY) | (np.diff(series.get("clock")) > _MOMENT))
-    if any(counter.word != "epoch" for counter in series.template.counters):
-        measured = series.loss if series.loss is not None else next(iter(series.values.values()))
-        return series.take(changes(*position, measured) | is_apart)
-    is_new = changes(*position, *series.values.values()) | is_apart
-    # Two batches in a row may have the same rounded loss now and then, but not always.
-    return series.take(is_new) if is_new.mean() <= 0.6 else series
 
 
 def with_granularities(

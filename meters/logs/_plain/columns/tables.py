@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from meters.logs._plain.arrays import Floats, Ints, Mask, absent, changes, index_in_run, mostly
+from meters.logs._plain.arrays import Floats, Ints, Mask, Timeline, absent, changes, index_in_run, mostly
 from meters.logs._plain.columns.series import Series, Unread, train_order
 from meters.logs._plain.templates import names
 
@@ -65,7 +65,9 @@ def _is_another_loop(series: Series, main: Series) -> bool:
     """Two train losses in turns, whose positions don't fit each other, would make one curve of two."""
     if not (series.is_train and series.granularity == "iter" and "loss" in series.values):
         return False
-    is_among = mostly((series.order > main.order[0]) & (series.order < main.order[-1]))
+    # Unlike another run's, whose lines may have changed.
+    epochs = Timeline([(main.order, np.nan_to_num(main.get("epoch")))]).at_or_before(series.order)
+    is_among = mostly((epochs == np.nan_to_num(series.get("epoch"))) & (series.order < main.order[-1]))
     counts_otherwise = any((key in series.position) != (key in main.position) for key in ("step", "iter"))
     ours, theirs = series.get("iter_total")[0], main.get("iter_total")[0]
     return is_among and (counts_otherwise or bool(abs(ours - theirs) > 0))

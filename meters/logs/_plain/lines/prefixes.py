@@ -22,13 +22,13 @@ _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _DATE = rf"(?:{_DAY})?(?:0[-/.]0(?:[-/.]0)?|{_MONTH}[ -]+0(?:[ ,-]+0)?|0[ -]{_MONTH}[ -]0|[IWE]0|0)"
 _ZONE = r"Z\b| (?:UTC|GMT|CES?T|[ECMP][SD]T|[BIJK]ST)\b"
 _TIME = rf"(?:{_DATE}[ T_,-]{{1,3}})?0:0:0(?:[,:]0)?(?: ?[AP]M)?(?:{_ZONE}|[-+]0(?::0)?)?"
-_SOURCE = r"[\w./<>-]{1,80}\.(?:py|cc|cpp)(?:[:, ]{1,2}(?:line[: ]{1,2})?0|\[line: ?0\]|\(0\))?"
+_SOURCE = r"[\w./<>-]{1,80}\.(?:py|cc|cpp)(?:[:, ]{1,6}(?:line[: ]{1,6})?0|\[line: ?0\]|\(0\))?"
 _PIECE = re.compile(
     r"[\s|:,>*=#~\]-]+"
     rf"|\[{_TIME}[^][]{{0,60}}\]"
     rf"|[\[(]?{_TIME}(?: +0(?=[ \]:]))?[\])]?"  # glog adds a thread's ID.
     r"|[\[(]?0[-/]0[-/]0(?:[ _-]0[-:]0(?:-0)?)?[\])]?"
-    rf"|[\[(]?{_SOURCE}[\])]?"
+    rf"|[\[(]? *{_SOURCE}[\])]?"
     r"|__main__"
     r"|[\w.]{1,80}:[\w<>]{1,60}:0(?= +-)"  # Loguru's module, function and line.
 )

@@ -19,7 +19,7 @@ def with_epochs(
     result = list(all_series)
     source = _epoch_source(result, headings)
     if source is None:
-        result = [_with_outer_counter_as_epoch(_with_unnamed_epoch(each)) for each in result]
+        result = list(map(_with_outer_counter_as_epoch, _with_unnamed_epochs(result)))
         source = _epoch_source(result, ()) or _counted_epochs(result)
     if source is None:
         return result
@@ -33,7 +33,12 @@ def with_epochs(
 def _epoch_source(all_series: Sequence[Series], headings: Sequence[Series]) -> Series | None:
     """The lines that name the most epochs. Of equals, those that come first: a heading, if there is one."""
     own = [_position_only(each) for each in all_series if "epoch" in each.position]
-    candidates = [each for each in headings if "epoch" in each.position and _counts_up(each.first_rank())]
+    has_steps = any({"global", "step"} & each.position.keys() for each in all_series)
+    candidates = [
+        each
+        for each in headings
+        if "epoch" in each.position and _counts_up(each.first_rank(), has_steps=has_steps)
+    ]
     candidates += [concatenate(own)] if own else []
     candidates.sort(key=lambda each: (-len(np.unique(each.get("epoch"))), each.order[0]))
     chosen = candidates[:1]
@@ -50,31 +55,33 @@ def _position_only(series: Series) -> Series:
     return Series(series.template, None, series.order, series.lines, series.shapes, position, {}, {})
 
 
-def _counts_up(heading: Series) -> bool:
-    """Unlike a setting such as `epochs: 90`."""
+def _counts_up(heading: Series, *, has_steps: bool) -> bool:
+    """Unlike a setting such as `epochs: 90`. A run that counts steps needs no epoch that may be one."""
     epochs = heading.get("epoch")
     rises = np.diff(epochs)
-    return (
-        mostly(rises[rises != 0] > 0)
-        if rises.any()
-        else bool(epochs[0] <= 1 or "epoch_total" in heading.position)
-    )
+    if rises.any():
+        return mostly(rises[rises != 0] > 0)
+    return "epoch_total" in heading.position or bool(epochs[0] <= 1 and not has_steps)
 
 
-def _with_unnamed_epoch(series: Series) -> Series:
-    """`[3/90] loss 0.5`, for every number in turn, is an epoch."""
-    counts, totals = series.first_rank().get("unnamed"), series.get("unnamed_total")
-    rises = np.diff(counts)
-    if (
-        (rises == 1).all()
-        and (totals <= _MOST_UNNAMED_EPOCHS).all()
-        and series.loss is not None
-        and series.is_train | series.shares_line
-    ):
-        return series.with_position(
-            "unnamed", "unnamed_total", epoch=series.get("unnamed"), epoch_total=totals
+def _with_unnamed_epochs(all_series: Sequence[Series]) -> list[Series]:
+    """`[3/90] loss 0.5` or `Train 3, loss 0.5`, for every number in turn, is an epoch."""
+    if not any(each.is_train and _counts_by_one(each) for each in all_series):
+        return list(all_series)
+    return [
+        each.with_position(
+            "unnamed", "unnamed_total", epoch=each.get("unnamed"), epoch_total=each.get("unnamed_total")
         )
-    return series
+        if _counts_by_one(each)
+        else each
+        for each in all_series
+    ]
+
+
+def _counts_by_one(series: Series) -> bool:
+    counts = series.first_rank().get("unnamed")
+    is_short = np.fmax(counts[-1], series.get("unnamed_total")[0]) <= _MOST_UNNAMED_EPOCHS
+    return bool((np.diff(counts) == 1).all() and is_short)
 
 
 def _with_outer_counter_as_epoch(series: Series) -> Series:

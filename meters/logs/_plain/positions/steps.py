@@ -64,13 +64,13 @@ def _with_train_counters(series: Series, writer: Writer, *, is_summed_up: bool =
 def _meaning(series: Series, word: str, *, has_step: bool, is_summed_up: bool = False) -> str | None:
     counts, epochs = series.get(word), series.get("epoch")
     rises = np.diff(counts)
-    if word == "global":
+    if word == "global" and (len(counts) == 1 or rises.any()):  # Else it is a total.
         return "step"
     if word == "samples" or (word == "unnamed" and _counts_samples(counts)):
         return None
     if len(counts) > 1 and not rises.any():
         # A short epoch may have one log point. Else it is a batch size, or the last iteration in a summary.
-        is_log_point = is_summed_up or counts[0] < series.get(f"{word}_total")[0]
+        is_log_point = (is_summed_up and word != "global") or counts[0] < series.get(f"{word}_total")[0]
         return "iter" if is_log_point and "epoch" in series.position else None
     if _wanders(rises[~changes(epochs)[1:]]):
         return None

@@ -11,7 +11,7 @@ CounterWord = Literal["epoch", "global", "step", "batch", "unnamed", "samples", 
 
 _WORDS: dict[CounterWord, str] = {
     "epoch": r"epochs?|epoche|epo|ep|(?<![^\s\[(])e(?=[ :]?0)",
-    "global": r"(?:global|glob|total|num)[ _]?(?:step|iter(?:ation)?)|num_updates|g_?step",
+    "global": r"(?:global|glob|total|num)[ _]?(?:step|iter(?:ation)?)s?|num_updates|g_?step",
     "step": r"(?:iteration |train_?)?steps?|iter(?:ation)?s?|itr|(?<![^\s\[(])it|updates?",
     "batch": r"(?:mini-?)?batch(?:es)?",
 }
@@ -36,6 +36,9 @@ _UNNAMED_EPOCH = re.compile(
 )
 _FRACTION = re.compile(r"(?<![\w/.])(?P<count>0) ?/(?P<total>0)(?![\w/])(?P<percent> ?\(0%\))?")
 _INDEX = re.compile(r"(?<=¦)(?: ?\[)?(?P<count>0)\]")  # The second number of `[3][100]` or `[3, 2000]`.
+_AFTER_PHASE = re.compile(
+    r"(?i)(?:(?<=^train )|(?<=^test )|(?<=^val ))(?P<count>0)(?=[,:] ?[a-z])"
+)  # `Train 3, loss:`
 _LAST_WORD = re.compile(r"([^\W\d]*)([0%]?)[ :=]*([\[(]?)$")
 _TQDM = re.compile(
     rf"(?:0%)?{BAR} ?(?P<count>0)k?(?:/(?P<total>0)k?)?"
@@ -80,7 +83,7 @@ def take_counters(shape: str) -> tuple[list[Counter], str]:
         if _stands_alone(text, match):
             is_bar = BAR in shape and "bar" not in counters
             take(match, "bar" if is_bar else "samples" if match["percent"] else "unnamed")
-    if index := _INDEX.search(text):
+    if index := _INDEX.search(text) or _AFTER_PHASE.search(text):
         take(index, "unnamed")
     return list(counters.values()), text
 

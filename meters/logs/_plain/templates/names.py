@@ -34,10 +34,14 @@ _LOSS = re.compile(r"(?i)loss(?!y|less|.?(?:scal|weight|coef|lambda|factor|ratio
 _SCORE = re.compile(
     r"(?i)acc(?!um|el|ess|ept|ount)|prec(?!om|e)|recall|iou(?!s)|dice|bleu|rouge|cider|meteor|psnr|ssim|lpips|ppl"
     r"|perplex|score|auc|auroc|ndcg|top[_-]?[0-9]|jaccard|kappa|pearson|spearman|reward|metric|(?<![a-z])"
-    r"(?:f[0-9]|f-?measure|m?ap|ar|err|error|[wce]er|(?-i:PER)|mae|mape|r?mse|r\^?[0-9]|mrr|hits?|hr|fid|nll|bpc|bpb|em|dsc|mcc|pck)"
+    r"(?:f[0-9]|f-?measure|m?ap|ar|err|error|[wce]er|mae|mape|r?mse|r[@^]?[0-9]+|mrr|hits?|hr|fid|nll|bpc|bpb|em|dsc|mcc|pck)"
     r"(?![a-z])"
 )
-_BEST = re.compile(r"(?i)(?<![a-z])(?:best|lowest|highest|min|max|prev|previous)(?![a-z])")
+# A best so far, or a setting.
+_NO_MEASUREMENT = re.compile(
+    r"(?i)(?<![a-z])(?:best|lowest|highest|min|max|prev|previous|thr|thresh|threshold|weights?|ratio|size|split|freq"
+    r"|interval|every|decay|patience|frac|fraction|num|lambda|coeff?)(?![a-z])"
+)
 _UPKEEP = re.compile(
     r"(?i)time|elapsed|duration|took|speed|mem|grad|(?<![a-z])(?:lr|eta|dt|data)(?![a-z])|/s"
 )
@@ -90,11 +94,11 @@ def is_main_loss(name: str) -> bool:
 
 
 def is_loss(name: str) -> bool:
-    return bool(_LOSS.search(name)) and not _BEST.search(name)
+    return bool(_LOSS.search(name)) and not _NO_MEASUREMENT.search(name)
 
 
 def is_score(name: str) -> bool:
-    return bool(_SCORE.search(name)) and not _BEST.search(name) and not is_upkeep(name)
+    return bool(_SCORE.search(name)) and not _NO_MEASUREMENT.search(name) and not is_upkeep(name)
 
 
 def is_measure(name: str) -> bool:
@@ -103,7 +107,7 @@ def is_measure(name: str) -> bool:
 
 def may_be_result(phase: str | None, name: str) -> bool:
     """Whatever is called val's may be a score, as `val_dsc` is."""
-    return phase not in (None, "train") and not is_upkeep(name) and not _BEST.search(name)
+    return phase not in (None, "train") and not is_upkeep(name) and not _NO_MEASUREMENT.search(name)
 
 
 def is_upkeep(name: str) -> bool:

@@ -60,7 +60,7 @@ def read_template(shape: str, writer: Writer) -> Template:
     template = Template(tuple(counters), tuple(fields), phase, tuple(opening), bool(leading), BAR in shape)
 
     measures = [field for field in fields if names.is_measure(field.name) or _is_named_as_val(field, shape)]
-    is_echo = any(map(_ECHO.search, [*opening, *(field.name for field in fields[:1])]))
+    is_echo = any(map(_ECHO.search, [*opening, *(field.name for field in [*fields[:1], *measures[:1]])]))
     if not measures:
         is_heading = not is_echo and len(opening) + len(other_words) <= _MOST_HEADING_WORDS
         reason = "it names no loss and no score"
