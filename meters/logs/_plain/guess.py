@@ -23,7 +23,10 @@ from meters.logs._plain.positions.steps import with_counters, with_nearest_steps
 from meters.logs._plain.templates.writers import DETECTRON2, Writer, detect_writer
 
 _MOST_SERIES = 256  # Some stages compare each series with every other.
-_CODE = re.compile(r"(?:def \w+\(.*|class \w+.*:|import [\w.]+(?: as \w+)?|from [\w.]+ import .*)$")
+_CODE = re.compile(
+    r"(?:def \w+\(.*|class \w+.*:|import [\w.]+(?: as \w+)?|from [\w.]+ import .*)$"
+    r"|[^\[]{0,200}\[[^\]]{1,200}\]\((?:http|#|\.|\))"  # A link in Markdown.
+)
 _FEWEST_CODE_LINES = 3
 _FEWEST_ROWS_AMONG_CODE = 20  # Some scripts print their own source before they train.
 _COMMENT = re.compile(r"\s*(?:#(?!#)|//|%(?!\|))")
@@ -83,7 +86,7 @@ def _why_no_log(
     if sum(shape.count for shape in shapes if _CODE.match(shape.example)) >= _FEWEST_CODE_LINES:
         is_commented = all(_COMMENT.match(shapes[each.shapes[0]].example) for each in losses)
         if is_commented or sum(map(len, [*losses, *stepped])) < _FEWEST_ROWS_AMONG_CODE:
-            return "the file seems to be source code"
+            return "the file seems to be source code or a document"
     return None
 
 

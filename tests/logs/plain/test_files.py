@@ -2,6 +2,7 @@
 
 import pytest
 
+from meters import MetersWarning
 from tests.logs.plain.helpers import TRAIN, by_epoch, column
 
 
@@ -69,3 +70,43 @@ def test_a_script_may_print_its_source_before_it_trains(read):
         "import os\nimport torch\ndef train():\n    pass\n" + steps + by_epoch("step:{e}0/30 val_loss:{v}")
     )
     assert column(log, "val_epoch", "loss") == [0.95, 0.85, 0.75]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "import torch\nimport os\ndef train():\n    loss = 0.0\n    step = 0\n    loss = 0.5\n    step = 1\n",
+        "import torch\nimport os\ndef train():\n    pass\n"
+        + by_epoch("# Epoch {e} loss {t}", epochs=range(30)),
+        "- [Data](#data)\n- [Use](#use)\nSee [it](https://example.org).\n" + by_epoch("step {e} loss {t}"),
+        by_epoch("Epoch {e} loss {t}", "Epoch {e} loss {v}"),
+        "epochs: 90\nloss_weight: 0.5\nstep: 30\nepochs: 90\nloss_weight: 0.25\nstep: 60\n",
+        by_epoch(
+            "As we argue in the text above, after epoch {e} a loss of {t} is what most of our readers "
+            "would see here"
+        ),
+        by_epoch("10.0.0.{e} - - [05/Apr/2031:06:07:08 +0000] GET /loss/{e} 200 {t}"),
+        by_epoch("{e} packets transmitted, {e} received, {t}% packet loss, time 30ms"),
+        by_epoch("step {e} took {t}s"),
+        by_epoch("loss {t}"),
+        by_epoch("step {e}: {t} loss {a} acc"),
+        "Epoch 1 loss 0.5\n",
+    ],
+    ids=[
+        "code",
+        "comments",
+        "README",
+        "pairs",
+        "config",
+        "paper",
+        "server",
+        "ping",
+        "no loss",
+        "no position",
+        "names last",
+        "once",
+    ],
+)
+def test_other_text_gives_no_rows_and_a_pointer_to_explain(read, text):
+    with pytest.warns(MetersWarning, match="meters explain"):
+        assert read(text).counts == {}

@@ -2,7 +2,6 @@
 
 import pytest
 
-from meters import MetersWarning
 from tests.logs.plain.helpers import ACC, TRAIN, VAL, by_epoch, column
 
 
@@ -89,42 +88,6 @@ def test_a_line_with_one_value_more_is_read_though_it_occurs_once(read):
 
 
 @pytest.mark.parametrize(
-    "text",
-    [
-        "import torch\nimport os\ndef train():\n    loss = 0.0\n    step = 0\n    loss = 0.5\n    step = 1\n",
-        "import torch\nimport os\ndef train():\n    pass\n"
-        + by_epoch("# Epoch {e} loss {t}", epochs=range(30)),
-        "epochs: 90\nloss_weight: 0.5\nstep: 30\nepochs: 90\nloss_weight: 0.25\nstep: 60\n",
-        by_epoch(
-            "As we argue in the text above, after epoch {e} a loss of {t} is what most of our readers "
-            "would see here"
-        ),
-        by_epoch("10.0.0.{e} - - [05/Apr/2031:06:07:08 +0000] GET /loss/{e} 200 {t}"),
-        by_epoch("{e} packets transmitted, {e} received, {t}% packet loss, time 30ms"),
-        by_epoch("step {e} took {t}s"),
-        by_epoch("loss {t}"),
-        by_epoch("step {e}: {t} loss {a} acc"),
-        "Epoch 1 loss 0.5\n",
-    ],
-    ids=[
-        "code",
-        "comments",
-        "config",
-        "paper",
-        "server",
-        "ping",
-        "no loss",
-        "no position",
-        "names last",
-        "once",
-    ],
-)
-def test_other_text_gives_no_rows_and_a_pointer_to_explain(read, text):
-    with pytest.warns(MetersWarning, match="meters explain"):
-        assert read(text).counts == {}
-
-
-@pytest.mark.parametrize(
     ("line", "val"),
     [
         ("t_loss {t} v_loss {v}", {"loss": 0.95}),
@@ -183,3 +146,19 @@ def test_eval_and_test_on_one_line_may_be_one_set(read):
 def test_a_phase_may_be_a_verb(read):
     log = read(by_epoch("Epoch {e} trained with loss: {t}.", "Epoch {e} evaluated with loss: {v}."))
     assert (column(log, "train_epoch", "loss"), column(log, "val_epoch", "loss")) == (TRAIN, VAL)
+
+
+def test_a_line_that_is_marked_as_the_best_is_a_row_unless_it_repeats_one(read):
+    lines = [f"{'[NEW BEST] ' * (epoch in (1, 4))}Epoch {epoch}: loss=0.{epoch}" for epoch in range(1, 7)]
+    log = read("\n".join([*lines, "Best: Epoch 4: loss=0.4"]) + "\n")
+    assert column(log, "train_epoch", "epoch") == list("123456")
+
+
+def test_every_second_line_is_val_if_a_val_heading_is_above_it(read):
+    log = read(by_epoch("testing in eval mode", "epoch: {e}, loss is: {v}", "epoch: {e}, loss is: {t}"))
+    assert (column(log, "train_epoch", "loss"), column(log, "val_epoch", "loss")) == (TRAIN, VAL)
+
+
+def test_an_unnamed_counter_beside_a_val_loss_is_the_epoch_in_each_of_several_runs(read):
+    log = read(by_epoch("[{e}/3] Training loss: {t} Validation loss: {v}") * 2)
+    assert column(log, "train_epoch", "epoch") == ["1/3", "2/3", "3/3"] * 2

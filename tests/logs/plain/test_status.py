@@ -24,8 +24,12 @@ def steps(numbers, total):
         (steps(range(100, 501, 100), 550) * 2, "ended"),
         (by_epoch("Epoch [{e}/3][10/25] loss {v}", "Epoch [{e}/3][20/25] loss {t}"), "finished"),
         (by_epoch("Epoch [{e}/3][10/35] loss {v}", "Epoch [{e}/3][20/35] loss {t}"), "stopped"),
-        (by_epoch("Epoch {e}/3 loss {v}", "Epoch {e}/3 loss {t}"), "finished"),
-        (by_epoch("Epoch {e}/4 loss {v}", "Epoch {e}/4 loss {t}") + "Epoch 4/4 loss 0.5\n", "stopped"),
+        (by_epoch("Epoch {e}/3 batch loss {v}", "Epoch {e}/3 batch loss {t}"), "finished"),
+        (
+            by_epoch("Epoch {e}/4 batch loss {v}", "Epoch {e}/4 batch loss {t}")
+            + "Epoch 4/4 batch loss 0.5\n",
+            "stopped",
+        ),
     ],
     ids=range(13),
 )

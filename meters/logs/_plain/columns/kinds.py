@@ -12,6 +12,7 @@ from meters.logs._plain.lines.shapes import Shape
 from meters.logs._plain.positions.steps import has_summary
 from meters.logs._plain.templates.writers import Writer
 
+_NAMES_A_BATCH = re.compile("(?i)batch|iter|step")
 _FEWEST_VAL_BATCHES = 3  # Two lines in a row are more likely two val sets.
 
 
@@ -27,6 +28,10 @@ def with_granularities(
             yield series.with_position("iter", "iter_total")
         elif writer.epoch_summary or (writer.derives_step and "iter" in series.position):
             yield replace(series, granularity="iter")
+        elif len(train) == len(all_series) and _comes_in_pairs(series, shapes[series.shapes[0]]):
+            unread.add(
+                series, "it comes twice in each epoch, which may be train and val, two ranks or two batches"
+            )
         elif granularity := _train_granularity(series, train):
             kept = series if granularity == "iter" else series.with_position("iter", "iter_total")
             yield replace(kept, granularity=granularity)
@@ -49,6 +54,23 @@ def _train_granularity(series: Series, train: Sequence[Series]) -> str | None:
         is_summary = any(each is not series and _has_several_per_epoch(each) for each in train)
         return "epoch" if is_summary or _is_once_in_every_epoch(series) else "iter"
     return "epoch"
+
+
+def _comes_in_pairs(series: Series, shape: Shape) -> bool:
+    if (
+        {"step", "iter"} & series.position.keys()
+        or _NAMES_A_BATCH.search(shape.text)
+        or series.template.phase
+    ):
+        return False
+    lengths = run_lengths(changes(series.first_rank().get("epoch")))
+    is_counted = any(counter.word != "epoch" for counter in series.template.counters)
+    return (
+        not is_counted
+        and len(lengths) > 2
+        and bool((lengths[:-1] == 2).all())
+        and _has_several_per_epoch(series)
+    )
 
 
 def _has_several_per_epoch(series: Series) -> bool:

@@ -17,14 +17,16 @@ _MOST_NAME_VARIANTS = 32  # Of a name with a number in it, such as `top1`. With 
 
 
 def find_series(shapes: Sequence[Shape], writer: Writer, unread: Unread) -> Found:
-    templates = _without_stray_words([read_template(shape.text, writer) for shape in shapes], shapes)
+    printed = [read_template(shape.text, writer) for shape in shapes]
+    templates = _without_stray_words(printed, shapes)
     counts: defaultdict[Hashable, int] = defaultdict(int)
     for shape, template in zip(shapes, templates, strict=True):
         counts[_family(template)] += 0 if template.why_unread else shape.count
     groups: defaultdict[Hashable, list[Series]] = defaultdict(list)
     for index, template in enumerate(templates):
+        if printed[index].why_unread:
+            unread.reasons[index] = str(printed[index].why_unread)
         if template.why_unread:
-            unread.reasons[index] = template.why_unread
             if template.is_heading and (template.counters or template.phase):
                 groups[_family(template)].append(_heading(index, shapes[index], template))
         elif counts[_family(template)] < 2:
@@ -32,12 +34,15 @@ def find_series(shapes: Sequence[Shape], writer: Writer, unread: Unread) -> Foun
         else:
             for series in _series_of(index, shapes[index], template):
                 groups[_kind_of_line(series)].append(series)
-    joined = [concatenate(parts) for parts in groups.values()]
+    marked = [
+        index for index, each in enumerate(printed) if each.why_unread and not templates[index].why_unread
+    ]
+    joined = [each for parts in groups.values() if len(each := _without_echoes(concatenate(parts), marked))]
     return Found([each for each in joined if each.values], [each for each in joined if not each.values])
 
 
 def _without_stray_words(templates: list[Template], shapes: Sequence[Shape]) -> list[Template]:
-    """What another process printed, or a key that was pressed, may stand before a line."""
+    """A line may have a mark such as `[best]` before it, or what another process printed."""
 
     def meaning(template: Template) -> Hashable:
         fields = tuple((field.phase, field.name) for field in template.fields)
@@ -49,11 +54,20 @@ def _without_stray_words(templates: list[Template], shapes: Sequence[Shape]) -> 
         if shape.count > 2 and template.counters and not template.why_unread
     }
     return [
-        template._replace(opening=openings.get(meaning(template), template.opening))
-        if shape.count == 1
+        template._replace(opening=openings[meaning(template)], why_unread=None)
+        if (shape.count == 1 or template.why_unread) and meaning(template) in openings
         else template
         for shape, template in zip(shapes, templates, strict=True)
     ]
+
+
+def _without_echoes(series: Series, marked: Sequence[int]) -> Series:
+    """A line marked as the best is a row where the counter goes on in it, and otherwise repeats one."""
+    if not marked or not (is_marked := np.isin(series.shapes, marked)).any():
+        return series
+    counts = series.get(series.template.counters[-1].word)
+    since, until = np.diff(counts, prepend=-1), np.diff(counts, append=np.nan)
+    return series.take(~is_marked | (since > 0) | ((since < 0) & (until == 1)))
 
 
 def _kind_of_line(series: Series) -> Hashable:

@@ -40,6 +40,8 @@ def _by_lines_above(series: Series, found: Found) -> Iterator[Series]:
             yield from _split(series, above)
     elif is_val.mean() >= _NEARLY_ALL and has_other_train and _may_be_val(series, others, found.headings):
         yield from _split(series, above)
+    elif (in_turns := _val_rows_in_turns(series, others, found.headings)) is not None:
+        yield from _split(series, np.where(in_turns, np.fmax(above, _PHASES.index("val")), _TRAIN))
     elif _continues_both(series, is_val, others) or _serves_both(series, is_val, others, found.headings):
         yield from _split(series, np.maximum(np.nan_to_num(above), _TRAIN))
     else:
@@ -79,6 +81,18 @@ def _is_below_val_heading(series: Series, headings: Sequence[Series]) -> Mask:
     return is_below
 
 
+def _val_rows_in_turns(series: Series, others: Sequence[Series], headings: Sequence[Series]) -> Mask | None:
+    """Every second row, if each of those follows a heading such as `Validation:`."""
+    if _counts(series) or any(each.phase not in (None, "train") and each.loss is not None for each in others):
+        return None
+    val = [each for each in headings if each.phase not in (None, "train") and len(each) > 1]
+    marks = Timeline([(each.order, each.order.astype(float)) for each in val]).at_or_before(series.order)
+    is_val: Mask = (marks > np.append(-1, series.order[:-1])) & (
+        series.order - marks <= _MOST_LINES_IN_A_REPORT
+    )
+    return is_val if len(series) > 2 and changes(is_val.astype(float)).all() else None
+
+
 def _continues_both(series: Series, is_val: Mask, others: Sequence[Series]) -> bool:
     """Whether it is the second line of each report, in training and in validation."""
     firsts = Timeline([(each.order, each.order.astype(float)) for each in others if _counts(each)])
@@ -100,12 +114,7 @@ def _serves_both(series: Series, is_val: Mask, others: Sequence[Series], heading
         return False
     epochs = series.get("epoch")
     is_within_epoch = bool(counters) and bool((epochs[passes] == epochs[passes - 1]).all())
-    alternates = not series.template.counters and bool(changes(is_val.astype(float)).all())
-    return (
-        is_within_epoch
-        or alternates
-        or sum(len(each) for each in headings if each.is_train) >= len(passes) > 1
-    )
+    return is_within_epoch or sum(len(each) for each in headings if each.is_train) >= len(passes) > 1
 
 
 def _repeats_step(series: Series) -> Mask:

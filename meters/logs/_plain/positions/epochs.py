@@ -81,7 +81,10 @@ def _with_unnamed_epochs(all_series: Sequence[Series]) -> list[Series]:
 def _counts_by_one(series: Series) -> bool:
     counts = series.first_rank().get("unnamed")
     is_short = np.fmax(counts[-1], series.get("unnamed_total")[0]) <= _MOST_UNNAMED_EPOCHS
-    return bool((np.diff(counts) == 1).all() and is_short)
+    # A batch counter starts again too, but no batch has a val loss of its own.
+    has_val = len({field.phase or "train" for field in series.template.fields}) > 1
+    is_next = (np.diff(counts) == 1) | (has_val & (counts[1:] <= 1))
+    return bool(is_next.all() and is_short)
 
 
 def _with_outer_counter_as_epoch(series: Series) -> Series:
