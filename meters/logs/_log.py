@@ -1,5 +1,6 @@
 """`read_log`, and the log that it returns."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import numpy as np
 
 from meters import schemas
+from meters._display import display_text
 from meters._errors import warn
 from meters._health.monitor import Health
 from meters.logs._analysis.contents import Contents
@@ -101,6 +103,7 @@ class Log:
 
     def summary(self) -> Summary:
         """The status and findings, progress, the best epoch, last values, speed, NaNs and restarts."""
+        self._refuse_a_crash_without_records()
         return summarise(self._contents, len(self.problems))
 
     def explain(self) -> Explanation:
@@ -117,6 +120,7 @@ class Log:
         After `stale` seconds with no record it is no longer `running`; by default, after far longer than its
         usual gaps. Of a file with several runs, this is about the last.
         """
+        self._refuse_a_crash_without_records()
         return self._contents.health(checked_stale(stale))
 
     def plot(
@@ -138,7 +142,7 @@ class Log:
         return f"<Log of {', '.join(repr(file.name) for file in self._contents.files)}: {self.counts}>"
 
     def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+        return (self.summary() if self.counts else self.explain())._repr_html_()
 
     @classmethod
     def _of(cls, contents: Contents, problems: list[Problem]) -> "Log":
@@ -150,6 +154,14 @@ class Log:
             contents.store.counts,
         )
         return log
+
+    def _refuse_a_crash_without_records(self) -> None:
+        """That traceback may be any program's, so the file is neither a crashed run nor a healthy one."""
+        for file in () if self.counts else self._contents.files:
+            if crash := file.crashes.between(0, math.inf):
+                raise EmptyLog(
+                    display_text(f"{file.name} has no records, so it is no log; it quotes {crash}")
+                )
 
     def _types(self, kind: str | None) -> list[str]:
         if kind is None:

@@ -34,6 +34,8 @@ def read_lists(lines: Sequence[bytes], on_problem: OnProblem) -> list[Batch]:
         on_problem(1, str(error))
         return []
     lists = {key: x for key, x in data.items() if type(x) is list and x and not isinstance(x[0], dict | list)}
+    if not any("loss" in key.lower() for key in lists):  # It lies deeper, as in a file of results.
+        return []
     if len(set(map(len, lists.values()))) != 1:
         lengths = ", ".join(f"{key} {len(values):,}" for key, values in list(lists.items())[:8])
         on_problem(1, f"has lists of different lengths ({lengths}), so no value's epoch is known")

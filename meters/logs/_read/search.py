@@ -8,7 +8,6 @@ from typing import NamedTuple
 from meters.logs import _formats
 from meters.logs._analysis.contents import Contents, FileInfo, LoadedLog
 from meters.logs._files import find, trackers
-from meters.logs._files.crashes import Crashes
 from meters.logs._files.lines import Problem
 from meters.logs._files.quoted_crash import QuotedCrash
 from meters.logs._read.duplicates import FoundLog, crash_in_duplicate, find_duplicates
@@ -28,9 +27,7 @@ class ReadFile(NamedTuple):
     @property
     def info(self) -> FileInfo:
         reader = self.reader
-        # A traceback in a file without records may be any program's, so it makes no run `crashed`.
-        own = reader.crashes if self.store.counts else Crashes()
-        crashes = QuotedCrash(self.crash) if self.crash else own
+        crashes = QuotedCrash(self.crash) if self.crash else reader.crashes
         return FileInfo(
             reader.name, reader.format, reader.has_typed_records, reader.modified, crashes, parts=reader.parts
         )

@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, groupby
 from operator import itemgetter
 
 import numpy as np
+import orjson
 
 from meters.logs._decode.batch import Batch
 from meters.logs._decode.dtypes import Array
 from meters.logs._decode.item import OnProblem
-from meters.logs._decode.literals import TooDeep, to_strict_json
+from meters.logs._decode.literals import DEPTH_LIMIT, TooDeep, to_strict_json
 from meters.logs._table.store import Block, Cells, Chunk, PackedStrings, pack
 from meters.schemas._base import RecordDict
 
@@ -88,6 +90,13 @@ def _indices_by(labels: Iterable[Hashable]) -> Iterable[list[int]]:
 def _too_deep(cells: Cells) -> list[int]:
     rows = []
     if type(cells) is tuple and not {dict, list}.isdisjoint(map(type, cells)) and any(cells):
+        # Counting the brackets in its JSON is far faster than walking a value, and bounds its depth.
+        with suppress(orjson.JSONEncodeError):
+            if (
+                max(x.count(b"{") + x.count(b"[") for x in map(orjson.dumps, filter(None, cells)))
+                < DEPTH_LIMIT
+            ):
+                return []
         for row, value in enumerate(cells):
             try:
                 to_strict_json(value, depth=2)

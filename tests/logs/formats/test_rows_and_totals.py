@@ -122,6 +122,11 @@ def test_lists_of_different_lengths_are_refused_with_their_lengths(read):
         assert read('{"loss": [3.0, 2.0, 1.0], "val_loss": [1.5]}').counts == {}
 
 
+def test_an_object_of_nested_lists_is_no_log_and_has_no_problem(read):
+    with pytest.warns(MetersWarning, match="holds no records"):
+        assert read(json.dumps({"model": {"loss": [2.0, 1.0]}}, indent=1)).problems == []
+
+
 def test_rows_that_hold_a_list_of_losses_are_still_rows(read):
     log = read(lines(*({"head_loss": [1.0, 2.0], "epoch": epoch, "loss": 1.5} for epoch in (1, 2, 3))))
     assert log.counts == {"train_epoch": 3}

@@ -229,7 +229,10 @@ def test_a_notebook_is_refused(read, keys):
 def test_a_traceback_without_records_is_no_crashed_run(tmp_path, capsys):
     write(tmp_path, {"job.err": TRACEBACK})
     with pytest.warns(MetersWarning, match="has no records, and ends in a crash: MemoryError"):
-        assert read_log(tmp_path / "job.err").summary()["status"] != "crashed"
+        log = read_log(tmp_path / "job.err")
+    for judge in (log.summary, log.check):
+        with pytest.raises(ValueError, match="no log; it quotes MemoryError: no room"):
+            judge()
     assert main(["check", str(tmp_path / "job.err")]) == 2
     assert main(["watch", "--once", str(tmp_path / "job.err")]) == 0
     assert "crashed" not in capsys.readouterr().out.replace(str(tmp_path), "")
