@@ -5,6 +5,7 @@ from statistics import median
 
 from meters._health.batch import MIN_STRETCH, TRAIN_TYPES, Batch, Rows, next_row, rows_in, skip_or_add
 from meters._health.blocks import is_block_key
+from meters._health.checkpoint import Checkpoint
 from meters._health.divergence import MainLossRules
 from meters._health.finding import ActiveFinding, Position, finite_number, is_loss, loss_key
 from meters._health.loss_columns import LossColumns
@@ -18,7 +19,6 @@ from meters._health.nans import (
 )
 from meters._health.onset import Onset
 from meters._health.overfit import OverfitRule
-from meters._health.restarts import Checkpoint
 from meters._health.rise_context import REWARD_KEYS, metric_sign
 from meters.schemas._base import RecordDict
 from meters.schemas._patterns import is_gradient_norm

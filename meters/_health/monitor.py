@@ -7,9 +7,10 @@ import numpy as np
 
 from meters._health.batch import MIN_STRETCH, TRAIN_TYPES, Batch, Mask
 from meters._health.finding import Finding, Position
+from meters._health.marks import Marks
 from meters._health.outcome import Health, OutcomeRules
 from meters._health.resources import ResourceRules
-from meters._health.restarts import Hindsight, Marks, Restart, RestartRule
+from meters._health.restarts import Hindsight, Restart, RestartRule
 from meters.schemas._base import RecordDict
 
 __all__ = ["Health", "Monitor", "feed"]  # Pickles of earlier releases name `Health` here.

@@ -10,9 +10,9 @@ import numpy as np
 from meters._display import display_text
 from meters._health import losses, progress, stalls
 from meters._health.batch import TRAIN_TYPES, VAL_TYPES, Batch, Mask, next_row, skip_or_add
+from meters._health.checkpoint import Checkpoint
 from meters._health.finding import ActiveFinding, Finding, Position
 from meters._health.progress import RunProgress, Status
-from meters._health.restarts import Checkpoint
 from meters.schemas._base import RecordDict
 
 _MAX_SPIKES = 20

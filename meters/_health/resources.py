@@ -4,10 +4,10 @@ import numpy as np
 
 from meters._health import memory, straggler
 from meters._health.batch import TRAIN_TYPES, Batch, Mask, Rows, first_of
+from meters._health.checkpoint import Checkpoint
 from meters._health.data_bound import DataBoundRule
 from meters._health.finding import ActiveFinding, Position, finite_number
 from meters._health.progress import RunProgress
-from meters._health.restarts import Checkpoint
 from meters._health.slowdown import SlowdownRule
 from meters._health.total import starts_training
 from meters.schemas._base import RecordDict

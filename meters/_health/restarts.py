@@ -9,87 +9,22 @@ that they mean several writers, and how long the new attempt's log period is. It
 far, and `is_revised` tells when later ones have overturned one.
 """
 
-import math
-from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
-from zlib import crc32
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from meters._health.batch import TRAIN_TYPES, Batch, Floats, Mask, Rows
-from meters._health.finding import Position, finite_number, loss_key
-from meters._health.total import starts_training
+from meters._health.batch import TRAIN_TYPES, Floats, Mask, Rows
+from meters._health.checkpoint import Checkpoint, places_in_epochs
+from meters._health.finding import Position
+from meters._health.first_rank import FirstRank
+from meters._health.marks import EPOCH, NO_MARKS, OTHER_START, TRAIN_START, Mark, Marks, mark_of
 from meters._health.windows import SortedWindows
 from meters.schemas._base import RecordDict
 
-_EPOCH_END = 1e9  # The `iter` given to an epoch record, so that it sorts after the epoch's iterations.
 _EARLY = 1.5  # A run's first record is at most this many log periods in.
 _STRIDES = 64  # The usual log period is the median of this many.
 _MAX_WAITING = 128  # Records that `add_record` collects, while none of them can be a restart.
-
-_ITERATION, _EPOCH, _TRAIN_START, _OTHER_START, _OTHER = range(5)
-_ROLES = {"train_iter": _ITERATION, "train_epoch": _EPOCH, "run_start": _OTHER_START}
-
-
-_Mark = tuple[float, ...]  # One row of `Marks`.
-
-
-class Marks(NamedTuple):
-    """What the rule reads of some records. A missing number is NaN."""
-
-    number: Floats  # Of the record, in its log.
-    role: Floats
-    rank: Floats
-    step: Floats
-    epoch: Floats
-    iteration: Floats
-    epochs_done: Floats
-    loss: Floats  # A checksum of the loss's key.
-
-    @classmethod
-    def of(cls, batch: Batch) -> "Marks":
-        role = np.full(len(batch.index), float(_OTHER))
-        for kind in _ROLES.keys() & batch.types:
-            role[batch.of_type(kind)] = _ROLES[kind]
-        if "run_start" in batch.types:
-            role[(role == _OTHER_START) & batch.has("max_steps")] = _TRAIN_START
-        rank, step, epoch, iteration, done = map(
-            batch.numbers, ("rank", "step", "epoch", "iter", "epochs_done")
-        )
-        iteration = np.where(role == _EPOCH, _EPOCH_END, iteration)
-        loss = batch.by_keys(_loss_checksum, *TRAIN_TYPES)
-        return cls(batch.index.astype(float), role, rank, step, epoch, iteration, done, loss)
-
-    @property
-    def is_epoch(self) -> Mask:
-        is_epoch: Mask = self.role == _EPOCH
-        return is_epoch
-
-    def take(self, rows: Rows | Mask | slice) -> "Marks":
-        return Marks(*(column[rows] for column in self))
-
-    def followed_by(self, later: "Marks") -> "Marks":
-        return Marks(*map(np.concatenate, zip(self, later, strict=True))) if len(self.number) else later
-
-
-NO_MARKS = Marks(*np.zeros((len(Marks._fields), 0)))
-
-
-class Checkpoint(NamedTuple):
-    """Where a resume went back to: a step, or else a place in the epochs. The other is infinite."""
-
-    step: float
-    in_epochs: float
-
-    @classmethod
-    def at(cls, position: Position) -> "Checkpoint":
-        if position.step is not None and (position.epoch is None or position.iter is None):
-            return cls(position.step, math.inf)
-        return cls(math.inf, _place_of(position))
-
-    def discards(self, position: Position) -> bool:
-        is_past_step = position.step is not None and position.step >= self.step
-        return is_past_step or (position != Position() and _place_of(position) >= self.in_epochs)
 
 
 class Restart(NamedTuple):
@@ -107,33 +42,6 @@ class Hindsight(NamedTuple):
     is_new_run: Mapping[int, bool] = {}  # By `first_train`.
 
 
-class FirstRank:
-    """Interleaved ranks would look like restarts, so only the first with a train record is followed."""
-
-    def __init__(self) -> None:
-        self.rank: float | None = None
-        self._since = 0.0  # The number of that record. Until then, all ranks are followed.
-
-    def follows(self, number: int, record: RecordDict) -> bool:
-        rank = finite_number(record.get("rank"))
-        if self.rank is None and rank is not None and record["_type"] in TRAIN_TYPES:
-            self.rank, self._since = rank, number
-        return rank is None or self.rank is None or rank == self.rank or number < self._since
-
-    def followed(self, numbers: Any, ranks: Floats, is_train: Mask) -> Mask:
-        is_unranked = np.isnan(ranks)
-        if self.rank is None:
-            ranked = np.flatnonzero(is_train & ~is_unranked)
-            if not len(ranked):
-                return np.ones(len(ranks), bool)
-            self.rank, self._since = float(ranks[ranked[0]]), float(numbers[ranked[0]])
-        followed: Mask = is_unranked | (ranks == self.rank) | (numbers < self._since)
-        return followed
-
-    def followed_in(self, batch: Batch) -> Mask:
-        return self.followed(batch.index, batch.numbers("rank"), batch.of_type(*TRAIN_TYPES))
-
-
 class RestartRule:
     """For one file."""
 
@@ -147,8 +55,8 @@ class RestartRule:
         self._verdicts_on_repeats: set[bool] = set()
         self._unsettled: Restart | None = None  # It is the last train record, so its log period is a guess.
         self.corrections: dict[int, bool] = {}  # The `is_new_run` of restarts for which that was wrong.
-        self._waiting: list[_Mark] = []
-        self._last_train: _Mark | None = None  # None after a `run_start`.
+        self._waiting: list[Mark] = []
+        self._last_train: Mark | None = None  # None after a `run_start`.
 
     @property
     def has_misjudged_repeats(self) -> bool:
@@ -165,7 +73,7 @@ class RestartRule:
 
     def add_record(self, number: int, record: RecordDict, position: Position) -> Restart | None:
         """The same as `add`, which is called only where the record isn't plainly ahead of the last."""
-        self._waiting.append(mark := _mark(number, record, position))
+        self._waiting.append(mark := mark_of(number, record, position))
         may_restart = False
         if record["_type"] == "run_start":
             self._last_train = None
@@ -180,8 +88,8 @@ class RestartRule:
         """The restarts among the next records."""
         self._records = int(new.number[-1]) + 1
         every = self._earlier.followed_by(new)
-        is_followed = self.ranks.followed(every.number, every.rank, every.role <= _EPOCH)
-        rows = np.flatnonzero(is_followed & (every.role <= _EPOCH))
+        is_followed = self.ranks.followed(every.number, every.rank, every.role <= EPOCH)
+        rows = np.flatnonzero(is_followed & (every.role <= EPOCH))
         train = every.take(rows)
         known = int(train.number.searchsorted(new.number[0]))
         restarts = []
@@ -267,26 +175,6 @@ def with_verdicts(restart: Restart, is_new_run: Mapping[int, bool]) -> Restart:
     return restart._replace(is_new_run=is_new_run.get(restart.first_train, restart.is_new_run))
 
 
-def places_in_epochs(train: Marks) -> Floats:
-    """For each train record, a number that rises through the epochs and their iterations."""
-    # An epoch record comes just after the preceding iteration, since a step-based run may continue there.
-    is_epoch, iteration = train.is_epoch, train.iteration.copy()
-    after = np.flatnonzero(is_epoch[1:] & ~is_epoch[:-1] & (train.epoch[1:] == train.epoch[:-1]))
-    iteration[after + 1] = iteration[after] + 0.5
-    places = _place(np.nan_to_num(train.epoch), np.nan_to_num(iteration, nan=_EPOCH_END))
-    return np.where(np.isnan(train.epochs_done), places, train.epochs_done)
-
-
-def _place(epoch: Any, iteration: Any) -> Any:
-    return epoch * 2 * _EPOCH_END + iteration
-
-
-def _place_of(position: Position) -> float:
-    if position.epochs_done is not None:
-        return position.epochs_done
-    return float(_place(position.epoch or 0, _EPOCH_END if position.iter is None else position.iter))
-
-
 def _goes_back(before: Marks, now: Marks) -> Mask:
     same_epoch = (now.epoch == before.epoch) | (np.isnan(now.epoch) & np.isnan(before.epoch))
     # A step-based run may log an epoch record now and then, and continue the same epoch after it.
@@ -310,7 +198,7 @@ def _repeats(before: Marks, now: Marks) -> Mask:
     return result
 
 
-def _is_ahead(before: _Mark, now: _Mark) -> bool:
+def _is_ahead(before: Mark, now: Mark) -> bool:
     """A shortcut for most records: with no count lower and one higher, it can't go back or repeat."""
     _, role, _, step, epoch, iteration, epochs_done, _ = now
     _, last_role, _, last_step, last_epoch, last_iteration, last_epochs_done, _ = before
@@ -320,7 +208,7 @@ def _is_ahead(before: _Mark, now: _Mark) -> bool:
         return False
     if role != last_role or step > last_step:
         return True
-    return epoch != last_epoch if role == _EPOCH else step != last_step
+    return epoch != last_epoch if role == EPOCH else step != last_step
 
 
 def _distance_into_run(train: Marks) -> Floats:
@@ -341,13 +229,13 @@ def _announced_steps(every: Marks, rows: Rows, is_followed: Mask) -> Floats:
 
 def _starts_training(marks: Marks) -> Mask:
     # Earlier releases don't mark a train meter's `run_start`. A val meter's is followed by a val record.
-    is_before_training = np.append(marks.role[1:] <= _EPOCH, False)
-    result: Mask = (marks.role == _TRAIN_START) | ((marks.role == _OTHER_START) & is_before_training)
+    is_before_training = np.append(marks.role[1:] <= EPOCH, False)
+    result: Mask = (marks.role == TRAIN_START) | ((marks.role == OTHER_START) & is_before_training)
     return result
 
 
 def _may_open_attempt(marks: Marks) -> Mask:
-    result: Mask = (marks.role == _TRAIN_START) | (marks.role == _OTHER_START) | (marks.step == 0)
+    result: Mask = (marks.role == TRAIN_START) | (marks.role == OTHER_START) | (marks.step == 0)
     return result
 
 
@@ -376,23 +264,3 @@ def _rows_to_keep(every: Marks, rows: Rows, is_followed: Mask) -> Rows:
         # Each with the record after it, which says whose `run_start` it is.
         kept |= {min(after + row + each, last) for row in (*opens[:1], *starts[-1:]) for each in (0, 1)}
     return np.array(sorted(kept), np.intp)
-
-
-def _mark(number: int, record: RecordDict, position: Position) -> _Mark:
-    role = _ROLES.get(record["_type"], _OTHER)
-    numbers = (
-        number,
-        _TRAIN_START if role == _OTHER_START and starts_training(record) else role,
-        finite_number(record.get("rank")),
-        finite_number(record.get("step")),
-        position.epoch,
-        _EPOCH_END if role == _EPOCH else position.iter,
-        position.epochs_done,
-        _loss_checksum(record) if role <= _EPOCH else None,
-    )
-    return tuple([math.nan if each is None else each for each in numbers])
-
-
-def _loss_checksum(keys: Collection[str]) -> float:
-    key = "loss" if "loss" in keys else loss_key(keys)
-    return math.nan if key is None else crc32(key.encode(errors="replace"))

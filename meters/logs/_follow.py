@@ -42,16 +42,19 @@ class RunView(NamedTuple):
 class LogFollower:
     """Follows one log, and feeds its new records to the health rules."""
 
-    reader: LogReader
+    _reader: LogReader
     _line: int  # Of the last record.
     _records: int
     _followed: tuple[str, str] | None  # The type of record and the key of the losses that are kept.
 
-    def __init__(
-        self, path: str, options: ReadOptions = DEFAULT_OPTIONS, reader_type: type[LogReader] = LogReader
-    ) -> None:
-        self._path, self._options, self._reader_type = path, options, reader_type
+    def __init__(self, path: str, options: ReadOptions = DEFAULT_OPTIONS) -> None:
+        self._path, self._options = path, options
         self._start()
+
+    @property
+    def reader(self) -> LogReader:
+        """It is a new one whenever the file has to be read again."""
+        return self._reader
 
     def poll(self, stale: float | None) -> RunView:
         try:
@@ -62,12 +65,10 @@ class LogFollower:
         except (OSError, ImportError) as error:
             self._start()
             return RunView("waiting", note=getattr(error, "strerror", None) or str(error))
-        reader, monitor = self.reader, self._monitor
-        crash = reader.crashes.between(self._line, math.inf)
+        reader, monitor = self._reader, self._monitor
         if not self._line:  # A traceback alone doesn't make a file a log.
-            return RunView(
-                "waiting", note="it holds no records yet" + (f", and ends in {crash}" if crash else "")
-            )
+            return RunView("waiting", note="it holds no records yet")
+        crash = reader.crashes.between(self._line, math.inf)
         status, findings = monitor.health(reader.modified, stale, crash)
         unread = f"{len(problems)} line(s) could not be read" if (problems := reader.problems) else ""
         eta = monitor.outcome.progress.eta if status == "running" else None
@@ -84,17 +85,17 @@ class LogFollower:
         )
 
     def _read(self) -> None:
-        if self.reader.must_reopen():
+        if self._reader.must_reopen():
             self._start()
         store, cells = RecordStore(), 0
-        for chunk in self.reader.read(final=False):
-            store.add(0, chunk, self.reader.add_problem)
+        for chunk in self._reader.read(final=False):
+            store.add(0, chunk, self._reader.add_problem)
             cells += sum(len(block.order) * len(block.columns) for block in chunk.blocks)
             if store.size >= PAGE_SIZE or cells >= _MAX_CELLS:
                 self._judge(store)
                 store, cells = RecordStore(), 0
         self._judge(store)
-        if self.reader.needs_reread:
+        if self._reader.needs_reread:
             self._read()
         elif self._monitor.restarts.is_revised():  # The rules can't go back, so they start again.
             self._start(self._monitor.restarts.hindsight())
@@ -124,7 +125,7 @@ class LogFollower:
         )
 
     def _start(self, hindsight: Hindsight | None = None) -> None:
-        self.reader, self._monitor = self._reader_type(self._path, self._options), Monitor(hindsight)
+        self._reader, self._monitor = LogReader(self._path, self._options), Monitor(hindsight)
         self._line = self._records = 0
         self._wanted_keys = WantedKeys()
         self._losses: deque[float] = deque(maxlen=_MAX_LOSSES)

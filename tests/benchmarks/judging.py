@@ -5,6 +5,7 @@ import tracemalloc
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from time import perf_counter
 
 import numpy as np
 import orjson
@@ -112,7 +113,7 @@ def peak_memory(work):
 
 def show_growth(small, large):
     """`large` does ten times the work of `small`."""
-    seconds = alternate({"small": small, "large": large}, ROUNDS)
+    seconds = alternate({"small": small, "large": large}, 2)
     times = median(b / a for a, b in zip(seconds["small"], seconds["large"], strict=True))
     before, after = peak_memory(small), peak_memory(large)
     print(
@@ -124,14 +125,19 @@ def show_growth(small, large):
 
 def long_run(folder, like):
     path = write(folder / "long.jsonl", RECORDS // 500 - 1, 498, 0, like)
-    log, short = read_log(path), read_log(write(folder / "short.jsonl", RECORDS // 5000 - 1, 498, 0, like))
+    short = read_log(write(folder / "short.jsonl", RECORDS // 5000 - 1, 498, 0, like))
+    began, log = perf_counter(), read_log(path)
+    reading = perf_counter() - began
     summary = summary_of(log)
     assert (summary["status"], summary["restarts"], len(summary["findings"])) == ("finished", 1, 20)
     sides = {"meters": lambda: summary_of(log), "json.loads": lambda: only_json(path)}
-    seconds = alternate(sides | {"with reading": lambda: read_log(path).summary()}, ROUNDS)
+    seconds = alternate(sides, ROUNDS)
     show(f"summary() of {RECORDS:,} records", seconds, {"json.loads": 1.7})
     show_growth(lambda: summary_of(short), sides["meters"])
-    show("the same, reading included", seconds | {"meters": seconds["with reading"]}, {"json.loads": None})
+    with_reading = [reading + each for each in seconds["meters"]]
+    show(
+        "the same, with the one reading of the log", seconds | {"meters": with_reading}, {"json.loads": None}
+    )
 
 
 def many_runs(folder, like):
@@ -142,7 +148,9 @@ def many_runs(folder, like):
         "meters": lambda: read_runs(folder).table(),
         "json.loads and pandas": lambda: best_by_hand(folder),
     }
-    show(f"the table of {RUNS} runs of 1,000 records", alternate(sides, 5), {"json.loads and pandas": 1.5})
+    show(
+        f"the table of {RUNS} runs of 1,000 records", alternate(sides, ROUNDS), {"json.loads and pandas": 1.5}
+    )
     few = [folder / str(run) for run in range(RUNS // 10)]
     show_growth(lambda: read_runs(few).table(), sides["meters"])
 

@@ -7,7 +7,8 @@ from contextlib import suppress
 import pytest
 
 from meters import TrainMeter, ValMeter, read_log, read_runs
-from tests.support import lines, python, read_lines
+from meters._health.monitor import Monitor
+from tests.support import lines, python, quiet, read_lines
 
 
 @pytest.fixture
@@ -266,3 +267,35 @@ os.wait()
 """
     python("-c", script)
     assert read_lines(log)[-1]["error"] == "OSError: no data"
+
+
+def test_whole_steps_that_were_resaved_as_floats_give_the_same_health(log, clock):
+    with TrainMeter(max_steps=900, sinks=log, config={}) as meter:
+        train_until(meter, clock, 480, length=900)
+    records = [each | {"step": float(each["step"])} for each in read_lines(log)]
+    monitor = Monitor()
+    for record in records:
+        monitor.add(record)
+    log.write_text(lines(*records))
+    for health in (read_log(log).check(), monitor.health(None)):
+        assert str(health) == "stopped\n  stopped at step 480 of 900"
+
+
+@quiet
+@pytest.mark.parametrize("key", ["step", "loss", "dt", "timestamp", "max_steps", "ranks"])
+def test_numbers_that_were_resaved_as_text_stop_no_rule(log, clock, key):
+    with TrainMeter(max_steps=900, sinks=log, config={}) as meter:
+        train_until(meter, clock, None, length=900)
+    records = [each | {key: str(each[key])} if key in each else each for each in read_lines(log)]
+    monitor = Monitor()
+    assert [finding for record in records for finding in monitor.add(record)] == []
+    log.write_text(lines(*records))
+    assert read_log(log).summary()["status"] == "finished"
+
+
+@pytest.mark.parametrize(("head", "expected"), [({}, "stopped"), ({"_v": 1}, "ended")])
+def test_a_trackers_run_without_an_end_was_killed(head, expected):
+    monitor = Monitor()
+    for record in ({"_type": "run_start", "config": {}} | head, {"_type": "train_iter", "step": 1}):
+        monitor.add(record)
+    assert monitor.health(0.0, stale=0).status == expected

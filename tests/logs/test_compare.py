@@ -98,3 +98,12 @@ def test_the_warm_up_after_a_clean_resume_is_left_out(read):
 def test_the_example_runs():
     output = python(ROOT / "docs/examples/compare_runs.py").stdout
     assert [line.split()[0] for line in output.splitlines() if " to " in line].count("forward") == 2
+
+
+def test_the_warm_up_after_a_run_start_is_left_out(read):
+    def log(resumed_at):
+        records = [{"_type": "train_iter", "step": n, "dt": 99 if n == resumed_at else 1} for n in range(40)]
+        records.insert(resumed_at, {"_type": "run_start", "_v": 1, "step": resumed_at, "max_steps": 40})
+        return read("\n".join(map(json.dumps, records)))
+
+    assert compare(log(0), log(20))["speed"]["train"]["ratio"] == 1

@@ -7,6 +7,8 @@ from rich.console import Console
 from torch.utils.tensorboard import SummaryWriter
 
 from meters._cli import main, watch
+from meters._health.monitor import Monitor
+from meters.logs import _follow
 from meters.logs._files import byte_reader
 from meters.logs._follow import LogFollower
 from meters.logs._read.reader import LogReader
@@ -110,3 +112,28 @@ def test_the_screen_fits_its_width_and_cuts_no_figure(tmp_path, width):
     _, _, row = console.file.getvalue().splitlines()
     assert row.split()[:4] == ["second", "running", "epoch", "1/3"]
     assert ("…" in row, "█" in row) == (False, True)
+
+
+def test_a_backlog_is_judged_a_page_at_a_time(tmp_path, monkeypatch):
+    sizes, add_batch = [], Monitor.add_batch
+    monkeypatch.setattr(
+        Monitor, "add_batch", lambda self, batch: sizes.append(len(batch.index)) or add_batch(self, batch)
+    )
+    monkeypatch.setattr(byte_reader, "CHUNK", 4096)
+    monkeypatch.setattr(_follow, "PAGE_SIZE", 500)
+    append(tmp_path / "log", "".join(line(step, 50.0 if step == 2500 else 1.0) for step in range(1, 5001)))
+    view = LogFollower(str(tmp_path / "log")).poll(None)
+    assert [(each.kind, each.step) for each in view.findings] == [("spike", 2500)]
+    assert (sum(sizes), len(view.losses)) == (5000, 2000)
+    assert max(sizes) < 700
+
+
+def test_a_restart_is_judged_again_once_its_log_period_shows(tmp_path):
+    append(
+        path := tmp_path / "log", "".join(line(step, 50.0 if step == 12 else 1.0) for step in range(1, 200))
+    )
+    follower = LogFollower(str(path))
+    append(path, line(100))  # By the period so far, a resume from step 99.
+    assert [each.kind for each in follower.poll(None).findings] == ["spike"]
+    append(path, line(200))  # It was a new run's first record.
+    assert follower.poll(None).findings == []

@@ -6,11 +6,13 @@ from typing import TypeVar
 import numpy as np
 
 from meters._health.batch import TRAIN_TYPES, Batch
+from meters._health.checkpoint import Checkpoint
 from meters._health.finding import Position
+from meters._health.first_rank import FirstRank
 from meters._health.monitor import feed
 from meters._health.outcome import OutcomeRules
 from meters._health.resources import ResourceRules
-from meters._health.restarts import Checkpoint, FirstRank, Restart
+from meters._health.restarts import Restart
 from meters.logs._analysis.restarts import FileRestarts
 
 _Rules = TypeVar("_Rules", OutcomeRules, ResourceRules)

@@ -9,15 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from meters._health.batch import TRAIN_TYPES, Batch
-from meters._health.restarts import (
-    NO_MARKS,
-    FirstRank,
-    Marks,
-    Restart,
-    RestartRule,
-    places_in_epochs,
-    with_verdicts,
-)
+from meters._health.checkpoint import places_in_epochs
+from meters._health.first_rank import FirstRank
+from meters._health.marks import NO_MARKS, Marks
+from meters._health.restarts import Restart, RestartRule, with_verdicts
 from meters.logs._table.table import Column, Table
 
 _MIN_DOWNTIME = 1.0  # Seconds.

@@ -124,3 +124,31 @@ def test_a_logged_key_keeps_its_own_numbers_beside_a_derived_column_of_that_name
     frame = log.to_pandas("train_iter")
     assert frame["max_epoch"].tolist() == [9, 9]
     assert frame["max_epoch_"].tolist() == [5.5, 2.0**63]
+
+
+def test_a_string_is_parsed_once_whatever_reads_it(tmp_path, monkeypatch):
+    parsed, read_all = [], string_keys.read_all
+    monkeypatch.setattr(
+        string_keys,
+        "read_all",
+        lambda key, strings: parsed.extend([key] * len(strings)) or read_all(key, strings),
+    )
+    log = read_log(write_run(tmp_path / "log"))
+    for _ in range(2):
+        log.summary(), log.to_pandas(), log.to_pandas("train_iter"), log.check()
+    assert parsed.count("iter") == log.counts["train_iter"] + log.counts["val_iter"]
+
+
+def test_changing_a_frame_changes_no_later_one(tmp_path):
+    log = read_log(write_run(tmp_path / "log"))
+    frame = log.to_pandas("train_iter")
+    before = frame.copy()
+    for name in ("loss", "iter", "gpu_mem", "line", "attempt"):
+        frame.loc[:, name] = 0
+    assert log.to_pandas("train_iter").equals(before)
+
+
+def test_a_count_too_large_for_single_precision_survives_the_cache(read):
+    log = read(lines(*(train(1, 2**24 + n) | {"iter": str(2**24 + n), "_v": 1} for n in range(9))))
+    for _ in range(2):
+        assert log.to_pandas()["iter"].tolist() == [2**24 + n for n in range(9)]
