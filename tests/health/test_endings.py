@@ -69,3 +69,4 @@ def test_the_status_is_true_and_a_resume_finishes_the_run(job, ending, status, t
     last_epoch = [each["epoch"] for each in records if each["_type"] == "train_epoch"][-1]
     assert (last_epoch, records[-1]["_type"], records[-1]["finished"]) == ("4/4", "run_end", True)
     assert statuses(log, capsys) == ({"finished"}, 0)
+    assert len(read_runs(log)) == 1
