@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from meters.logs._decode.literals import number_or_text
 from meters.schemas._fields import LONGEST_ETA
 
 TEXT = "_text"  # The only column of plain lines.
+
+_number_or_text = lru_cache(maxsize=256)(number_or_text)  # Labels repeat, and failing to read one is slow.
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +114,8 @@ class Batch:
         """Text that spells a number becomes that number."""
         keys = [key for key, column in self.columns.items() if column.dtype == object and key not in but]
         read = {
-            key: typed_column([number_or_text(x) if type(x) is str else x for x in self[key]]) for key in keys
+            key: typed_column([_number_or_text(x) if type(x) is str else x for x in self[key]])
+            for key in keys
         }
         return self._with(self.columns | read, self.sources) if read else self
 

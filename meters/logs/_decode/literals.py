@@ -7,6 +7,8 @@ import re
 import warnings
 from typing import Any
 
+import orjson
+
 DEPTH_LIMIT = 64
 _WINDOW = 2**13
 
@@ -41,6 +43,13 @@ _AS_JSON = {"(": "[", ")": "]", "True": "true", "False": "false", "None": "null"
 
 def read_dict(text: str, start: int) -> tuple[dict[str, Any], int]:
     """The dict that opens at `start`, and where it ends. Top-level NaNs stay; nested ones become None."""
+    # Most dicts are strict JSON and end their line. One with few brackets can't be too deep.
+    is_short = len(text) - start <= _WINDOW and text.endswith("}")
+    if is_short and text.count("{", start) + text.count("[", start) <= DEPTH_LIMIT:
+        try:
+            return orjson.loads(text[start:]), len(text)
+        except ValueError:
+            pass
     # A JSONDecodeError scans all the text before it, so far into a line only a window is parsed.
     offset = start if start > _WINDOW else 0
     try:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from meters import MetersWarning, TrainMeter, ValMeter, read_log
 from meters.logs._decode import dtypes
+from meters.logs._decode.literals import read_dict
 from meters.logs._files import byte_reader
 from meters.logs._table import frames
 from meters.metrics import PerClass
@@ -118,3 +119,16 @@ def test_our_records_saved_with_other_numbers_read_as_before(read, spell):
     assert json.dumps([each["step"] for each in log._dicts(None)]) == "[0, 10, 12]"
     assert log.check().findings[-1].message == "stopped at step 12 of 50"
     assert log.summary()["nonfinite"] == {"loss": 2}
+
+
+JSON = st.recursive(
+    st.one_of(NUMBERS, st.integers(), st.booleans(), st.text()),
+    lambda inner: st.one_of(st.lists(inner, max_size=3), st.dictionaries(st.text(), inner, max_size=3)),
+    max_leaves=6,
+)
+
+
+@given(st.dictionaries(st.text(), JSON, min_size=1, max_size=4))
+def test_a_dict_that_ends_its_line_reads_as_one_that_does_not(data):
+    text = f"INFO {json.dumps(data)}"
+    assert repr(read_dict(text, 5)) == repr(read_dict(f"{text} and more", 5))
