@@ -1,10 +1,12 @@
 """`pattern`, and what `explain` tells and suggests."""
 
 import re
+import shlex
 
 import pytest
 
 from meters import MetersWarning, read_log
+from meters._cli import main
 from meters.logs._read.options import ReadOptions, checked_patterns
 from meters.logs._read.reader import LogReader
 from tests.logs.plain.helpers import ACC, TRAIN, VAL, by_epoch, column
@@ -110,14 +112,14 @@ def test_each_pattern_has_its_count_and_what_it_became(path):
     [
         ("it {e}0 L={t}", "train_iter", "l"),
         (
-            "2031-04-05 06:07:08,009 INFO (epoch: {e}, time: 3.5s) G_GAN: {t} D(x): 0.5",
+            "2031-04-05 06:07:08,009 INFO (epoch: {e}, time: 3.5s) KL: {t} D(x): 0.5",
             "train_epoch",
-            "g_GAN",
+            "KL",
         ),
         ("\x1b[32m{e}00 {t} it's 1e-05\x1b[0m", "train_iter", "value_2"),
         ("[valid][INFO] - cost = {t}ms after 1,20{e} rows", "val_epoch", "cost"),
         ("fit:  {e}0%|█▍   | {e}/10 [00:01<00:09, 1.00it/s, q={t}]", "train_iter", "q"),
-        ("round {e:4}: {t}, {v} avg", "train_iter", "value_2"),
+        ("cycle {e:4}: {t}, {v} avg", "train_iter", "value_2"),
     ],
 )
 def test_the_suggested_pattern_reads_its_shape_when_pasted(path, template, kind, key):
@@ -125,3 +127,16 @@ def test_the_suggested_pattern_reads_its_shape_when_pasted(path, template, kind,
     (part,) = parts_of(path, text)
     assert not part.became
     assert column(read_with(path, text, part.pattern), kind, key) == TRAIN
+
+
+def test_a_known_writers_lines_are_explained_too(path):
+    read, unread = parts_of(path, by_epoch("iter {e}: loss {t}, time 36.5ms", "sampled {a} words"))
+    assert (read.rows, read.became) == (3, {"train_iter": ["step", "loss", "dt"]})
+    assert (unread.became, unread.reason) == ({}, "this file's format has no such line")
+
+
+def test_the_command_line_prints_a_pattern_that_it_takes_back(path, capsys):
+    path.write_text(by_epoch("it's round {e}: q={t}"))
+    main(["explain", str(path)])
+    option = next(line for line in capsys.readouterr().out.splitlines() if "(?P<q>" in line)
+    assert main(["check", str(path), *shlex.split(option[option.index("--pattern") :])]) == 0

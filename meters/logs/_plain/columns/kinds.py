@@ -7,22 +7,24 @@ from dataclasses import replace
 import numpy as np
 
 from meters.logs._plain.arrays import Ints, changes, mostly, run_lengths
-from meters.logs._plain.series import Series, Unread, train_order
-from meters.logs._plain.shapes import Shape
-from meters.logs._plain.writers import Writer
+from meters.logs._plain.columns.series import Series, Unread, train_order
+from meters.logs._plain.lines.shapes import Shape
+from meters.logs._plain.positions.steps import has_summary
+from meters.logs._plain.templates.writers import Writer
 
 _NEARBY = 8  # Lines.
+_MOMENT = 2  # Seconds.
 _FEWEST_VAL_BATCHES = 3  # Two lines in a row are more likely two val sets.
 
 
 def without_repeats(series: Series) -> Series:
     """A logger with two handlers prints each line twice, and so may ranks that don't name themselves."""
     position = [column for key, column in series.position.items() if key not in ("clock", "timestamp")]
+    is_apart = np.append(False, (np.diff(series.order) > _NEARBY) | (np.diff(series.get("clock")) > _MOMENT))
     if any(counter.word != "epoch" for counter in series.template.counters):
         measured = series.loss if series.loss is not None else next(iter(series.values.values()))
-        return series.take(changes(*position, measured))
-    is_new = changes(*position, *series.values.values())
-    is_new[1:] |= np.diff(series.order) > _NEARBY
+        return series.take(changes(*position, measured) | is_apart)
+    is_new = changes(*position, *series.values.values()) | is_apart
     # Two batches in a row may have the same rounded loss now and then, but not always.
     return series.take(is_new) if is_new.mean() <= 0.6 else series
 
@@ -54,7 +56,8 @@ def _train_granularity(series: Series, train: Sequence[Series]) -> str | None:
     if _has_several_per_epoch(series):
         return "iter"
     if "iter" in series.position:
-        return "epoch" if (series.get("iter") == series.get("iter_total")).all() else "iter"
+        is_end = (series.get("iter") == series.get("iter_total")).all()
+        return "epoch" if is_end and not has_summary(series, train) else "iter"
     if "step" in series.position and not series.template.is_bar:
         # A summary has a step too, where the lines for iterations have one.
         is_summary = any(each is not series and _has_several_per_epoch(each) for each in train)

@@ -2,93 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
-from meters.logs._plain import names
-from meters.logs._plain.arrays import Floats, Ints, Mask, absent, is_whole
-from meters.logs._plain.shapes import Shape
-from meters.logs._plain.template import Template, read_template
-from meters.logs._plain.writers import Writer
+from meters.logs._plain.arrays import Floats, is_whole, mostly
+from meters.logs._plain.columns.series import Found, Series, Unread, concatenate
+from meters.logs._plain.lines.shapes import Shape
+from meters.logs._plain.templates import names
+from meters.logs._plain.templates.template import Template, read_template
+from meters.logs._plain.templates.writers import Writer
 
 _MOST_NAME_VARIANTS = 32  # Of a name with a number in it, such as `top1`. With more, it is a file or an ID.
-
-
-@dataclass(frozen=True, eq=False)
-class Series:
-    """One phase's values from the lines of one `print`, in the file's order."""
-
-    template: Template
-    phase: str | None  # None until it is known.
-    order: Ints
-    lines: Ints
-    shapes: Ints  # Each row's shape, as an index.
-    # At first the counters as printed, by their word, with totals as `batch_total`; and what the prefix
-    # gave. `positions.py` makes them `epoch`, `iter` and `step`, with `epoch_total` and so on.
-    position: dict[str, Floats]
-    values: dict[str, Floats]
-    means: dict[str, Floats]  # The running means that were printed after values.
-    shares_line: bool = False  # These are the val values of a line that has train values too.
-    granularity: str = "epoch"
-    name: str | None = None  # Of a second val set.
-
-    def __len__(self) -> int:
-        return len(self.order)
-
-    @property
-    def is_train(self) -> bool:
-        return self.phase == "train"
-
-    @property
-    def loss(self) -> Floats | None:
-        key = "loss" if "loss" in self.values else next(filter(names.is_loss, self.values), None)
-        return None if key is None else self.values[key]
-
-    def get(self, key: str) -> Floats:
-        return self.position[key] if key in self.position else absent(len(self))
-
-    def take(self, rows: Mask | Ints) -> "Series":
-        if rows.dtype == bool and rows.all():
-            return self
-        position, values, means = (
-            {key: column[rows] for key, column in columns.items()}
-            for columns in (self.position, self.values, self.means)
-        )
-        arrays = {"order": self.order[rows], "lines": self.lines[rows], "shapes": self.shapes[rows]}
-        return replace(self, **arrays, position=position, values=values, means=means)  # type: ignore[arg-type]
-
-    def with_position(self, *without: str, **columns: Floats) -> "Series":
-        kept = {key: column for key, column in self.position.items() if key not in without}
-        return replace(self, position=kept | columns)
-
-    def first_rank(self) -> "Series":
-        """Ranks print in turns, so only one rank's rows show how a counter moves."""
-        ranks = self.position.get("rank")
-        return self if ranks is None or np.isnan(ranks[0]) else self.take(ranks == ranks[0])
-
-
-def train_order(all_series: Sequence[Series]) -> Ints:
-    """Where the train lines are. A val pass is a stretch without any."""
-    orders = [each.order for each in all_series if each.is_train]
-    return np.sort(np.concatenate([np.empty(0, np.int64), *orders]))
-
-
-class Unread:
-    """Why each shape that gave no row gave none."""
-
-    def __init__(self) -> None:
-        self.reasons: dict[int, str] = {}
-
-    def add(self, series: Series, reason: str) -> None:
-        for shape in np.unique(series.shapes).tolist():
-            self.reasons.setdefault(shape, reason)
-
-
-class Found(NamedTuple):
-    series: list[Series]
-    headings: list[Series]  # Without values. They say where the lines below them are, or whose.
 
 
 def find_series(shapes: Sequence[Shape], writer: Writer, unread: Unread) -> Found:
@@ -137,33 +62,8 @@ def _kind_of_line(series: Series) -> Hashable:
     if template.is_bar:
         keys = ()
     elif any(counter.word != "epoch" for counter in template.counters):
-        keys = (next(filter(names.is_loss, keys), None) or next(filter(names.is_score, keys)),)
+        keys = (next(filter(names.is_loss, keys), None) or next(filter(names.is_score, keys), ""),)
     return series.phase or "train", series.shares_line, _family(template), keys
-
-
-def concatenate(parts: Sequence[Series]) -> Series:
-    if len(parts) == 1:
-        return parts[0]
-
-    def join(columns: Sequence[dict[str, Floats]]) -> dict[str, Floats]:
-        keys = dict.fromkeys(key for each in columns for key in each)
-        sizes = list(zip(columns, map(len, parts), strict=True))
-        return {
-            key: np.concatenate([each[key] if key in each else absent(size) for each, size in sizes])
-            for key in keys
-        }
-
-    joined = replace(
-        max(parts, key=len),
-        phase=next((part.phase for part in parts if part.phase), None),
-        order=np.concatenate([part.order for part in parts]),
-        lines=np.concatenate([part.lines for part in parts]),
-        shapes=np.concatenate([part.shapes for part in parts]),
-        position=join([part.position for part in parts]),
-        values=join([part.values for part in parts]),
-        means=join([part.means for part in parts]),
-    )
-    return joined.take(np.argsort(joined.order, kind="stable"))
 
 
 def _family(template: Template) -> Hashable:
@@ -185,7 +85,13 @@ def _counters(template: Template, numbers: Floats) -> dict[str, Floats]:
     position = {"leading": numbers[:, 0]} if template.leading and is_whole(numbers[:, 0]) else {}
     for word, slot, total_slot in template.counters:
         column = numbers[:, slot]
-        if is_whole(np.floor(column) if word == "epoch" else column):
+        # Two rates, as in `4466/6179 tok/s`, have no steady total.
+        is_pair = (
+            word not in ("epoch", "bar")
+            and total_slot is not None
+            and mostly(np.diff(numbers[:, total_slot]) != 0)
+        )
+        if is_whole(np.floor(column) if word == "epoch" else column) and not is_pair:
             position[word] = column
             if total_slot is not None and is_whole(numbers[:, total_slot]):
                 position[f"{word}_total"] = numbers[:, total_slot]
@@ -221,7 +127,7 @@ def _with_values(series: Series, numbers: Floats) -> Iterator[Series]:
         values[phase].setdefault(name, column)
         if field.mean_slot is not None and not field.has_unit:
             means[phase].setdefault(name, numbers[:, field.mean_slot])
-    measured = [phase for phase in values if any(map(names.is_measure, values[phase]))]
+    measured = [phase for phase in values if _has_a_measure(phase, values[phase])]
     for phase in measured:
         # In `lr 0.1, val_loss 0.5` the rate is no train record of its own.
         upkeep = values["train"] if "train" not in measured and len(measured) == 1 else {}
@@ -229,6 +135,14 @@ def _with_values(series: Series, numbers: Floats) -> Iterator[Series]:
         yield replace(
             series, phase=phase, values=values[phase] | upkeep, means=means[phase], shares_line=shares_line
         )
+
+
+def _has_a_measure(phase: str | None, values: dict[str, Floats]) -> bool:
+    """Unlike a setting or a count, a score under an unknown name has decimals, and changes."""
+    return any(map(names.is_measure, values)) or any(
+        names.may_be_result(phase, name) and not is_whole(column) and (column != column[0]).any()
+        for name, column in values.items()
+    )
 
 
 def _sum_of_terms(numbers: Floats, terms: tuple[tuple[int, float], ...]) -> Floats:

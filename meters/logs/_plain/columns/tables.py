@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from meters.logs._plain import names
 from meters.logs._plain.arrays import Floats, Ints, Mask, absent, changes, index_in_run, mostly
-from meters.logs._plain.series import Series, Unread, train_order
+from meters.logs._plain.columns.series import Series, Unread, train_order
+from meters.logs._plain.templates import names
 
 _SAME_WITHIN = 0.006  # A value that is printed again may be rounded to two decimals.
 
@@ -49,7 +49,7 @@ def _without_clash(series: Series, earlier: list[Series], breaks: Ints, unread: 
             continue
         label = [word for word in series.template.opening if word not in other.template.opening]
         name = names.name_of(label, keeps_case=True).text
-        if name and not series.is_train:
+        if name and series.template.phase and not series.is_train:  # Else it may be a line for each class.
             return replace(series, name=name)
         if 2 * len(in_series) < len(series):
             return series.take(np.setdiff1d(np.arange(len(series)), in_series))

@@ -3,8 +3,8 @@
 import re
 from typing import Literal, NamedTuple
 
-from meters.logs._plain.names import PHASE_OF_WORD
-from meters.logs._plain.numerals import BAR
+from meters.logs._plain.lines.numerals import BAR
+from meters.logs._plain.templates.names import PHASE_OF_WORD
 
 # Whether a `step` or a `batch` counts over the run or within an epoch is decided later, by its values.
 CounterWord = Literal["epoch", "global", "step", "batch", "unnamed", "samples", "bar"]
@@ -28,9 +28,8 @@ _NUMBER_FIRST = re.compile(
 )
 # These make the word a setting or a unit: `best epoch 3`, `time per step: 0.2`.
 _OTHER_MEANING = re.compile(
-    r"(?i)\b(?:best|per|of|num|total|max|start|warmup|next|last|since|from|every|skipped|nan|remaining) $"
+    r"(?i)\b(?:best|per|number of|num|total|max|warmup|next|last|since|from|every|skipped|nan|remaining) $"
 )
-_END_OF = re.compile(r"(?i)\b(?:end|start|beginning|loss|results?|summary) of $")
 _UNNAMED_EPOCH = re.compile(
     r"\[(?P<count>0)(?:/(?P<total>0))?\] ?(?=[\[(]0/0)"  # [3/90][100/391]
     r"|^\[(?P<first>0),(?=0\])"  # [3, 2000]
@@ -38,7 +37,11 @@ _UNNAMED_EPOCH = re.compile(
 _FRACTION = re.compile(r"(?<![\w/.])(?P<count>0) ?/(?P<total>0)(?![\w/])(?P<percent> ?\(0%\))?")
 _INDEX = re.compile(r"(?<=¦)(?: ?\[)?(?P<count>0)\]")  # The second number of `[3][100]` or `[3, 2000]`.
 _LAST_WORD = re.compile(r"([^\W\d]*)([0%]?)[ :=]*([\[(]?)$")
-_TQDM = re.compile(rf"0%{BAR} ?(?P<count>0)k?/(?P<total>0)k?(?: ?\[[0:]+<[0:?]+, ?[0?] ?[\w/]*)?")
+_TQDM = re.compile(
+    rf"(?:0%)?{BAR} ?(?P<count>0)k?(?:/(?P<total>0)k?)?"
+    r"(?: ?\[(?:[0:]+(?:<[0:?]+)?, ?)?[0?] ?\w*/\w+)?"  # The time and the rate.
+)
+_COUNT_BEFORE_BAR = re.compile(rf"0/0 ?{BAR}")
 _TAKEN = "¦"
 
 
@@ -51,22 +54,25 @@ class Counter(NamedTuple):
 def take_counters(shape: str) -> tuple[list[Counter], str]:
     """The first counter of each word, and the shape with all counters blanked out, at the same length."""
     counters: dict[CounterWord, Counter] = {}
-    text = shape
+    text, spellings = shape, set[str]()
 
     def take(match: re.Match[str], word: CounterWord | None) -> None:
         nonlocal text
         total = match.start("total") if match.groupdict().get("total") else None
         slot = shape.count("0", 0, match.start("first" if match.groupdict().get("first") else "count"))
+        spellings.add(match[word].lower()[:2] if word == "step" else "")
+        if word == "step" and {"it", "st"} <= spellings:
+            word = "batch"  # The inner one of `iteration 3 step 20`.
         if word:
             counters.setdefault(word, Counter(word, slot, None if total is None else slot + 1))
         text = text[: match.start()] + _TAKEN * len(match[0]) + text[match.end() :]
 
-    if bar := _TQDM.search(text):
+    if not _COUNT_BEFORE_BAR.search(text) and (bar := _TQDM.search(text)):
         take(bar, "bar")
     for pattern in (_NAMED, _NUMBER_FIRST):
         for match in pattern.finditer(text):
             before = text[max(match.start() - 16, 0) : match.start()]
-            if not _OTHER_MEANING.search(before) or _END_OF.search(before):
+            if not _OTHER_MEANING.search(before):
                 take(match, next(word for word in _WORDS if match.groupdict().get(word)))
     if "epoch" not in counters and (epoch := _UNNAMED_EPOCH.search(text)):
         take(epoch, "epoch")

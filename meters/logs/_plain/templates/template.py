@@ -5,12 +5,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from meters.logs._keys import POSITION_KEYS
-from meters.logs._plain import names
-from meters.logs._plain.counters import Counter, take_counters
-from meters.logs._plain.fields import Field, read_fields
-from meters.logs._plain.numerals import BAR
-from meters.logs._plain.spellings import RESPELLINGS
-from meters.logs._plain.writers import Writer
+from meters.logs._plain.lines.numerals import BAR
+from meters.logs._plain.templates import names
+from meters.logs._plain.templates.counters import Counter, take_counters
+from meters.logs._plain.templates.fields import Field, read_fields
+from meters.logs._plain.templates.spellings import RESPELLINGS
+from meters.logs._plain.templates.writers import Writer
 
 # A warning goes on where a line wasn't ended.
 _RUN_ON = re.compile(r"(?<![\w./-])[\w./-]{1,300}\.py:0: \w{0,40}Warning|Traceback \(most|\bWARNING\b")
@@ -49,11 +49,17 @@ def read_template(shape: str, writer: Writer) -> Template:
     counters, text = take_counters(shape)
     leading = _LEADING_NUMBER.match(text)
     fields, opening, other_words = read_fields(shape, text, keeps_case=writer.keeps_case)
+    if (
+        names.phase_in(opening) == "val"
+        and fields
+        and all(field.phase in ("val", "test") for field in fields)
+    ):
+        fields = _as_one_set(fields)
     fields = _with_final_names(_with_initials_as_phases(fields), writer, is_bar=BAR in shape)
     phase = names.phase_in(opening) or (fields[0].phase if fields else None)
     template = Template(tuple(counters), tuple(fields), phase, tuple(opening), bool(leading), BAR in shape)
 
-    measures = [field for field in fields if names.is_measure(field.name)]
+    measures = [field for field in fields if names.is_measure(field.name) or _is_named_as_val(field, shape)]
     is_echo = any(map(_ECHO.search, [*opening, *(field.name for field in fields[:1])]))
     if not measures:
         is_heading = not is_echo and len(opening) + len(other_words) <= _MOST_HEADING_WORDS
@@ -71,6 +77,25 @@ def read_template(shape: str, writer: Writer) -> Template:
     if _NAME_LAST.search(text):
         return template._replace(why_unread="its names seem to follow their numbers")
     return template
+
+
+def _is_named_as_val(field: Field, shape: str) -> bool:
+    """Not so the numbers in `Evaluating 500 samples` or `Test set size: 100`."""
+    is_named = re.search(
+        rf"(?i)(?:val|valid|validation|eval|test|dev)[_/ ]{re.escape(field.name)} ?[:=] ?0", shape
+    )
+    return bool(is_named) and not field.has_unit and names.may_be_result(field.phase, field.name)
+
+
+def _as_one_set(fields: list[Field]) -> list[Field]:
+    """In `eval: acc 0.9, test_loss 0.5` both words mean the same set, as no name comes twice."""
+    val = {field.name for field in fields if field.phase == "val"}
+    is_one_set = val.isdisjoint(field.name for field in fields if field.phase == "test")
+    return (
+        [field._replace(phase="val") for field in fields]
+        if is_one_set and fields[0].phase == "val"
+        else fields
+    )
 
 
 def _with_initials_as_phases(fields: list[Field]) -> list[Field]:
