@@ -43,6 +43,7 @@ LAYERS = {
         ["_plain"],
         ["_analysis", "_validate"],
         ["_read", "_render", "_explain", "_old_pickles"],
+        ["_search"],
         ["_log", "_follow"],
         ["_runs", "_compare", "_watch"],
         ["__init__"],

@@ -19,10 +19,10 @@ from meters.logs import Log, Runs
 from meters.logs._analysis import run_table
 from meters.logs._files import find
 from meters.logs._files.lines import EmptyLog, LineReader
-from meters.logs._read.load import single_log_path
 from meters.logs._read.options import ReadOptions, checked_patterns
 from meters.logs._render import text_tables
 from meters.logs._render.export import write_csv, write_jsonl, write_parquet
+from meters.logs._search.load import single_log_path
 from meters.logs._validate import Validation
 from meters.logs._watch import LogWatcher
 from meters.schemas import json_schema

@@ -108,7 +108,7 @@ def _screen(views: Mapping[str, RunView], width: int) -> Any:
 
 
 def _cells(view: RunView) -> list[str]:
-    step, epoch, iteration, max_epoch, epoch_iters = view.position
+    step, epoch, iteration, max_epoch, epoch_iters, _ = view.position
     progress = [] if epoch is None else [f"epoch {write_progress(epoch, max_epoch)}"]
     if step is not None or iteration is not None:
         progress.append(

@@ -16,7 +16,7 @@ from meters.schemas._base import RecordDict
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
-Rows = NDArray[np.intp]
+Indices = NDArray[np.intp]
 KeyFilter = Callable[[str], bool]
 
 TRAIN_TYPES = ("train_iter", "train_epoch")
@@ -28,7 +28,7 @@ _MIN_REACH, _FIRST_REACH, _MAX_REACH = 256, 2048, 8192
 _MAX_BACKOFF = 512
 
 
-class Batch(Protocol):
+class RecordColumns(Protocol):
     """Consecutive records of one file. Each column has a row for each record, and must not be changed."""
 
     @property
@@ -53,7 +53,7 @@ class Batch(Protocol):
     def numbers(self, key: str) -> Floats:
         """As `finite_number` gives them, with NaN for None. `epoch` and `iter` are without their totals."""
 
-    def nonfinite(self) -> tuple[Rows, list[Any]]:
+    def nonfinite(self) -> tuple[Indices, list[Any]]:
         """The rows whose `nonfinite` isn't empty, and its values there."""
 
     def position(self, row: int) -> Position: ...
@@ -85,18 +85,18 @@ def skip_or_add(start: int, stop: int, skip: Callable[[int, int], int], add: Cal
             start, backoff = start + backoff, min(2 * backoff, _MAX_BACKOFF)
 
 
-def rows_in(rows: Rows, start: int, stop: int) -> Rows:
+def rows_in(rows: Indices, start: int, stop: int) -> Indices:
     """`rows` is sorted."""
     return rows[rows.searchsorted(start) : rows.searchsorted(stop)]
 
 
-def next_row(rows: Rows, start: int, stop: int) -> int:
+def next_row(rows: Indices, start: int, stop: int) -> int:
     """The first of the sorted `rows` in the range, or else `stop`."""
     at = rows.searchsorted(start)
     return min(int(rows[at]), stop) if at < len(rows) else stop
 
 
-def first_of(rows: Rows, default: int) -> int:
+def first_of(rows: Indices, default: int) -> int:
     return int(rows[0]) if len(rows) else default
 
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from meters._health.batch import MIN_STRETCH, TRAIN_TYPES, Batch, Mask
+from meters._health.batch import MIN_STRETCH, TRAIN_TYPES, Mask, RecordColumns
 from meters._health.finding import Finding, Position
-from meters._health.marks import Marks
 from meters._health.outcome import Health, OutcomeRules
-from meters._health.resources import ResourceRules
-from meters._health.restarts import Hindsight, Restart, RestartRule
+from meters._health.resources.rules import ResourceRules
+from meters._health.restarts.marks import Marks
+from meters._health.restarts.rule import Hindsight, Restart, RestartRule
 from meters.schemas._base import RecordDict
 
 __all__ = ["Health", "Monitor", "feed"]  # Pickles of earlier releases name `Health` here.
@@ -47,7 +47,7 @@ class Monitor:
         found += self.resources.add(record, position, is_followed=is_followed)
         return [active.to_finding() for active in found]
 
-    def add_batch(self, batch: Batch) -> list[Restart]:
+    def add_batch(self, batch: RecordColumns) -> list[Restart]:
         """Leaves the rules as `add` would, but reports no findings as they arise. Returns the restarts."""
         restarts, start = self.restarts.add(Marks.of(batch)), 0
         is_followed = self.restarts.ranks.followed_in(batch)
@@ -69,7 +69,7 @@ class Monitor:
             if number >= first:
                 self.outcome.add(record, position, is_followed=is_followed)
 
-    def _keep_opening(self, batch: Batch, is_followed: Mask) -> None:
+    def _keep_opening(self, batch: RecordColumns, is_followed: Mask) -> None:
         start = 0
         for last_train in np.flatnonzero(batch.of_type(*TRAIN_TYPES) & is_followed)[-1:].tolist():
             self._opening.clear()
@@ -82,7 +82,7 @@ class Monitor:
 
 def feed(
     rules: OutcomeRules | ResourceRules,
-    batch: Batch,
+    batch: RecordColumns,
     start: int,
     restarts: Sequence[Restart],
     is_followed: Mask,

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from meters._display import display_text
-from meters._health import losses, progress, stalls
-from meters._health.batch import TRAIN_TYPES, VAL_TYPES, Batch, Mask, next_row, skip_or_add
-from meters._health.checkpoint import Checkpoint
+from meters._health import progress, stalls
+from meters._health.batch import TRAIN_TYPES, VAL_TYPES, Mask, RecordColumns, next_row, skip_or_add
 from meters._health.finding import ActiveFinding, Finding, Position
+from meters._health.losses import rules as losses
 from meters._health.progress import RunProgress, Status
+from meters._health.restarts.checkpoint import Checkpoint
 from meters.schemas._base import RecordDict
 
 _MAX_SPIKES = 20
@@ -57,7 +58,7 @@ class OutcomeRules:
             return self._keep_spikes(self.losses.add_val(record, position))
         return [self._crash(self.progress.error)] if self.progress.error and not had_crashed else []
 
-    def add_batch(self, batch: Batch, start: int, stop: int, is_followed: Mask) -> None:
+    def add_batch(self, batch: RecordColumns, start: int, stop: int, is_followed: Mask) -> None:
         events = np.flatnonzero(batch.of_type("run_start", "run_end", "stall")[start:stop]) + start
 
         def add(row: int) -> None:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from meters._health.batch import Batch, Mask, Rows, first_of, whole_numbers
+from meters._health.batch import Indices, Mask, RecordColumns, first_of, whole_numbers
 from meters._health.finding import ActiveFinding, Position, finite_number
 from meters._health.total import DistanceToTotal, starts_training
 from meters.schemas._base import RecordDict
@@ -61,7 +61,7 @@ class RunProgress:
         self._add_time(record, position)
         self._add_position(record, position)
 
-    def skip(self, batch: Batch, rows: Rows) -> int:
+    def skip(self, batch: RecordColumns, rows: Indices) -> int:
         """Passes these rows, none of which starts or ends a run, or the first few. Returns how many."""
         is_train = batch.of_type(*(kind for kind in batch.types if kind.startswith("train")))[rows]
         if not self.train or self._finished is not None:  # Then any train record matters.
@@ -105,7 +105,7 @@ class RunProgress:
             )
             self._gaps.append(dt * max(iterations, 1))
 
-    def _add_times(self, batch: Batch, rows: Rows, is_train: Mask) -> None:
+    def _add_times(self, batch: RecordColumns, rows: Indices, is_train: Mask) -> None:
         """`_add_time` for many records."""
         times, gaps = batch.numbers("timestamp")[rows], np.full(len(rows), np.nan)
         timed = np.flatnonzero(~np.isnan(times))
@@ -234,7 +234,7 @@ class RunProgress:
         return self.eta < median(self._gaps)
 
 
-def _rows_that_last(batch: Batch, rows: Rows, is_train: Mask) -> list[int]:
+def _rows_that_last(batch: RecordColumns, rows: Indices, is_train: Mask) -> list[int]:
     """Those that leave a trace in the state. Adding only these gives the same as adding all."""
     train = rows[is_train]
     log_points = train[batch.of_type("train_iter")[train]]

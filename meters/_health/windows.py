@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from meters._health.batch import Floats, Rows
+from meters._health.batch import Floats, Indices
 
 
-def windows(values: Floats, ends: Rows, size: int) -> Floats:
+def windows(values: Floats, ends: Indices, size: int) -> Floats:
     """A row for each end: the `size` values before that index. Infinity stands for any before the first."""
     padded = np.concatenate((np.full(size, np.inf), values))
     return as_strided(padded, (len(values) + 1, size), padded.strides * 2)[ends]
@@ -18,15 +18,15 @@ class SortedWindows(NamedTuple):
     """What `sorted(deque(values[:end], maxlen=size))` gives, for each end."""
 
     values: Floats
-    sizes: Rows
+    sizes: Indices
 
     @classmethod
-    def of(cls, values: Floats, ends: Rows, size: int) -> "SortedWindows":
+    def of(cls, values: Floats, ends: Indices, size: int) -> "SortedWindows":
         ordered = windows(values, ends, size)
         ordered.sort()
         return cls(ordered, np.minimum(ends, size))
 
-    def at(self, ranks: Rows) -> Floats:
+    def at(self, ranks: Indices) -> Floats:
         return self.values[np.arange(len(ranks)), ranks]
 
     def median(self) -> Floats:

@@ -1,7 +1,8 @@
 """Any training log, ours or another tool's, as records, tables, summaries, findings and plots.
 
 The public classes are in this folder. A file passes through the subfolders in this order: `_files`,
-`_decode`, `_formats`, `_table`, `_analysis`, `_render`. `_read` calls the first four.
+`_decode`, `_formats`, `_table`, `_analysis`, `_render`. `_plain` takes the place of the second and third for
+plain text. `_read` takes one file as far as `_table`, and `_search` finds the files in a folder.
 """
 
 from meters._health.finding import Finding

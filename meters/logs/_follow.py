@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from meters._health.finding import Finding
+from meters._health.finding import Finding, Position
 from meters._health.monitor import Monitor
-from meters._health.restarts import Hindsight
+from meters._health.restarts.rule import Hindsight
 from meters.logs._analysis.page_batch import PageBatch, WantedKeys
 from meters.logs._read.options import DEFAULT_OPTIONS, ReadOptions
 from meters.logs._read.reader import LogReader
@@ -18,21 +18,13 @@ _MAX_LOSSES = 2000  # The latest losses are kept for the sparkline.
 _MAX_CELLS = 2**20  # Values that are read before they are judged. A backlog needs no more memory than this.
 
 
-class ShownPosition(NamedTuple):
-    step: int | None = None
-    epoch: int | None = None
-    iter: int | None = None
-    max_epoch: int | None = None
-    epoch_iters: int | None = None
-
-
 class RunView(NamedTuple):
     """What `meters watch` shows for one run."""
 
     status: str  # A run's status, or "waiting".
     findings: Sequence[Finding] = ()
     note: str = ""
-    position: ShownPosition = ShownPosition()
+    position: Position = Position()
     eta: float | None = None
     step_time: float | None = None
     age: float | None = None
@@ -77,7 +69,7 @@ class LogFollower:
             status,
             findings,
             unread,
-            ShownPosition(*monitor.outcome.progress.position[:5]),
+            monitor.outcome.progress.position,
             eta,
             monitor.resources.step_time,
             age,

@@ -19,9 +19,9 @@ from meters.logs._explain import Explanation, explain
 from meters.logs._files import find
 from meters.logs._files.byte_reader import OnRead
 from meters.logs._files.lines import EmptyLog, Problem
-from meters.logs._read.load import load
 from meters.logs._read.options import Pattern, ReadOptions, checked_patterns
 from meters.logs._render.plot import plot
+from meters.logs._search.load import load
 from meters.logs._table import frames
 from meters.logs._table.table import Column
 from meters.schemas._base import RecordDict

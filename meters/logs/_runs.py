@@ -17,10 +17,10 @@ from meters.logs._files.byte_reader import OnRead
 from meters.logs._files.lines import EmptyLog, Problem
 from meters.logs._log import Log, Path, XUnit, checked_paths, checked_stale, number_duplicates
 from meters.logs._read.options import Pattern, ReadOptions, checked_patterns
-from meters.logs._read.search import ReadFile, Search, describe_problems
 from meters.logs._render.plot import plot
 from meters.logs._render.report import report
 from meters.logs._render.text_tables import grid
+from meters.logs._search.search import ReadFile, Search, describe_problems
 from meters.logs._table.frames import to_pandas, to_polars
 from meters.logs._table.table import Column
 

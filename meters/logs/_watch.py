@@ -7,9 +7,9 @@ from meters._health.finding import ActiveFinding, Position
 from meters.logs._files import find
 from meters.logs._follow import LogFollower, RunView
 from meters.logs._log import number_duplicates
-from meters.logs._read.duplicates import FoundLog, crash_in_duplicate, find_duplicates
 from meters.logs._read.options import DEFAULT_OPTIONS, ReadOptions
-from meters.logs._read.screen import may_be_a_log
+from meters.logs._search.duplicates import FoundLog, crash_in_duplicate, find_duplicates
+from meters.logs._search.screen import may_be_a_log
 
 
 class LogWatcher:

@@ -7,9 +7,9 @@ import pytest
 
 from meters import read_log, read_runs
 from meters._health import batch
-from meters._health.losses import LossRules
+from meters._health.losses.rules import LossRules
 from meters._health.monitor import Monitor
-from meters._health.resources import ResourceRules
+from meters._health.resources.rules import ResourceRules
 from meters.logs._follow import LogFollower
 from meters.logs._table import pages
 from tests.health.hostile import STYLES, hostile

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from meters._health.finding import ActiveFinding
 from meters._health.outcome import Health, OutcomeRules
-from meters._health.resources import ResourceRules
+from meters._health.resources.rules import ResourceRules
 from meters.logs._analysis.best import BestEpoch, find_bests
 from meters.logs._analysis.judge import judge
 from meters.logs._analysis.page_batch import PageBatch, WantedKeys

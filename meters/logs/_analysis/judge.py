@@ -5,21 +5,21 @@ from typing import TypeVar
 
 import numpy as np
 
-from meters._health.batch import TRAIN_TYPES, Batch
-from meters._health.checkpoint import Checkpoint
+from meters._health.batch import TRAIN_TYPES, RecordColumns
 from meters._health.finding import Position
-from meters._health.first_rank import FirstRank
 from meters._health.monitor import feed
 from meters._health.outcome import OutcomeRules
-from meters._health.resources import ResourceRules
-from meters._health.restarts import Restart
+from meters._health.resources.rules import ResourceRules
+from meters._health.restarts.checkpoint import Checkpoint
+from meters._health.restarts.first_rank import FirstRank
+from meters._health.restarts.rule import Restart
 from meters.logs._analysis.restarts import FileRestarts
 
 _Rules = TypeVar("_Rules", OutcomeRules, ResourceRules)
 
 
 def judge(
-    rules: _Rules, files: Sequence[FileRestarts], batches: Callable[[int, int], Iterable[Batch]]
+    rules: _Rules, files: Sequence[FileRestarts], batches: Callable[[int, int], Iterable[RecordColumns]]
 ) -> _Rules:
     """Feeds the rules each file's last run. Several files are the parts of one run.
 
@@ -41,7 +41,7 @@ def judge(
     return rules
 
 
-def _with_resume_at(restarts: list[Restart], batch: Batch, row: int, last: Position) -> list[Restart]:
+def _with_resume_at(restarts: list[Restart], batch: RecordColumns, row: int, last: Position) -> list[Restart]:
     """A file resumes the one before if its first train record, at `row`, isn't past that one's `last`."""
     checkpoint, number = Checkpoint.at(batch.position(row)), batch.index.item(row)
     if not checkpoint.discards(last):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from meters._health.batch import Floats, KeyFilter, Mask, Rows
+from meters._health.batch import Floats, Indices, KeyFilter, Mask
 from meters._health.finding import LARGEST, Position, whole_number
 from meters.logs._table.pages import BlockGroup, Layout
 from meters.logs._table.store import null_rows
@@ -82,7 +82,7 @@ class PageBatch:
             self._numbers[key] = column
         return self._numbers[key]
 
-    def nonfinite(self) -> tuple[Rows, list[Any]]:
+    def nonfinite(self) -> tuple[Indices, list[Any]]:
         return self._nonfinite
 
     def position(self, row: int) -> Position:
@@ -114,11 +114,11 @@ class PageBatch:
         return np.array(values).take(self._group_numbers)
 
     @cached_property
-    def _group_numbers(self) -> Rows:
+    def _group_numbers(self) -> Indices:
         return self._layout.group_numbers()
 
     @cached_property
-    def _indices_in_groups(self) -> Rows:
+    def _indices_in_groups(self) -> Indices:
         indices = np.empty(self._size, np.intp)
         for group, rows in self._groups:
             indices[rows] = np.arange(len(group.order))
@@ -141,6 +141,6 @@ class PageBatch:
         return np.array([self.numbers("step"), *self._epochs, *self._iters, self.numbers("epochs_done")])
 
     @cached_property
-    def _nonfinite(self) -> tuple[Rows, list[Any]]:
+    def _nonfinite(self) -> tuple[Indices, list[Any]]:
         found = sorted(self._layout.nonempty("nonfinite"), key=lambda each: each[0])
         return np.array([row for row, _ in found], np.intp), [cell for _, cell in found]

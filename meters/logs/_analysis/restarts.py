@@ -1,4 +1,4 @@
-"""What a log's restarts mean for each of its records. The rule for them is in `_health/restarts.py`."""
+"""What a log's restarts mean for each of its records. The rule for them is in `_health/restarts`."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from meters._health.batch import TRAIN_TYPES, Batch
-from meters._health.checkpoint import places_in_epochs
-from meters._health.first_rank import FirstRank
-from meters._health.marks import NO_MARKS, Marks
-from meters._health.restarts import Restart, RestartRule, with_verdicts
+from meters._health.batch import TRAIN_TYPES, RecordColumns
+from meters._health.restarts.checkpoint import places_in_epochs
+from meters._health.restarts.first_rank import FirstRank
+from meters._health.restarts.marks import NO_MARKS, Marks
+from meters._health.restarts.rule import Restart, RestartRule, with_verdicts
 from meters.logs._table.table import Column, Table
 
 _MIN_DOWNTIME = 1.0  # Seconds.
 
-Batches = Callable[[], Iterable[Batch]]  # Those of one file, anew at each call.
+Batches = Callable[[], Iterable[RecordColumns]]  # Those of one file, anew at each call.
 
 
 class FileRestarts(NamedTuple):
@@ -35,7 +35,7 @@ class FileRestarts(NamedTuple):
     def run_starts(self) -> list[int]:
         return [self.start, *(each.start for each in self.restarts if each.is_new_run)]
 
-    def restarts_in(self, batch: Batch) -> list[Restart]:
+    def restarts_in(self, batch: RecordColumns) -> list[Restart]:
         ends = (batch.index.item(0), batch.index.item(-1) + 1)
         return self.restarts[
             slice(*(bisect_left(self.restarts, end, key=attrgetter("first_train")) for end in ends))
@@ -117,7 +117,7 @@ def find_restarts(file: int, start: int, batches: Batches) -> FileRestarts:
 
 
 def _superseded(
-    batches: Iterable[Batch], restarts: list[Restart], ranks: FirstRank
+    batches: Iterable[RecordColumns], restarts: list[Restart], ranks: FirstRank
 ) -> list[tuple[int, bool]]:
     """Train records at or past the checkpoint of their run's later resume are, with what follows them."""
     # For the records before each restart, the earliest checkpoints that their run went back to.

@@ -12,7 +12,7 @@ import numpy as np
 from meters._display import Displayed, Grid, display_text, seconds
 from meters._health.finding import FindingKind, loss_key
 from meters._health.progress import Status
-from meters._health.spans import steps_covered
+from meters._health.resources.spans import steps_covered
 from meters.logs._analysis.best import default_criteria, val_sets
 from meters.logs._analysis.contents import Contents
 from meters.logs._analysis.throughput import throughput

@@ -1,1 +1,1 @@
-"""Runs a file through the stages from bytes to records, and loads files and folders."""
+"""Runs a file through the stages from bytes to records. Start with `reader.py`."""

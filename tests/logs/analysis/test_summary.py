@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from meters import TrainMeter, ValMeter, read_log
-from meters._health import losses
+from meters._health.losses import rules as losses
 from meters.logs._table import pages
 from meters.metrics import Binary
 from tests.logs.samples import VAL, train, val_pass

@@ -7,7 +7,7 @@ from zlib import crc32
 
 import numpy as np
 
-from meters._health.batch import TRAIN_TYPES, Batch, Floats, Mask, Rows
+from meters._health.batch import TRAIN_TYPES, Floats, Indices, Mask, RecordColumns
 from meters._health.finding import Position, finite_number, loss_key
 from meters._health.total import starts_training
 from meters.schemas._base import RecordDict
@@ -35,7 +35,7 @@ class Marks(NamedTuple):
     loss: Floats  # A checksum of the loss's key.
 
     @classmethod
-    def of(cls, batch: Batch) -> "Marks":
+    def of(cls, batch: RecordColumns) -> "Marks":
         role = np.full(len(batch.index), float(_OTHER))
         for kind in _ROLES.keys() & batch.types:
             role[batch.of_type(kind)] = _ROLES[kind]
@@ -53,7 +53,7 @@ class Marks(NamedTuple):
         is_epoch: Mask = self.role == EPOCH
         return is_epoch
 
-    def take(self, rows: Rows | Mask | slice) -> "Marks":
+    def take(self, rows: Indices | Mask | slice) -> "Marks":
         return Marks(*(column[rows] for column in self))
 
     def followed_by(self, later: "Marks") -> "Marks":

@@ -10,10 +10,10 @@ from meters.logs._analysis.contents import Contents, FileInfo, LoadedLog
 from meters.logs._files import find, trackers
 from meters.logs._files.lines import Problem
 from meters.logs._files.quoted_crash import QuotedCrash
-from meters.logs._read.duplicates import FoundLog, crash_in_duplicate, find_duplicates
 from meters.logs._read.options import ReadOptions
 from meters.logs._read.reader import LogReader
-from meters.logs._read.screen import may_be_a_log
+from meters.logs._search.duplicates import FoundLog, crash_in_duplicate, find_duplicates
+from meters.logs._search.screen import may_be_a_log
 from meters.logs._table.store import RecordStore
 
 _MAX_NAMES = 5

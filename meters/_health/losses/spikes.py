@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from meters._health.batch import Floats, Quiet, Rows, first_of
-from meters._health.blocks import BlockNorms
+from meters._health.batch import Floats, Indices, Quiet, first_of
 from meters._health.finding import ActiveFinding, Position, finite_number, format_number
-from meters._health.onset import DIVERGED_ADVICE, Onset, step_in
+from meters._health.losses.blocks import BlockNorms
+from meters._health.losses.onset import DIVERGED_ADVICE, Onset, step_in
 from meters._health.windows import SortedWindows
 from meters.schemas._base import RecordDict
 
@@ -103,7 +103,7 @@ class SpikeRule:
 
         return Quiet(first_of(rows[jumps[:1] - earlier], len(values)), advance)
 
-    def _threshold_updates(self, asking: Rows) -> Rows:
+    def _threshold_updates(self, asking: Indices) -> Indices:
         """Those of the records that would find the cached threshold too old."""
         asking = asking[asking >= _MIN_NOISE_RECORDS]
         oldest = asking - np.minimum(asking, _NOISE_WINDOW) // _CACHED_SHARE
@@ -181,7 +181,7 @@ def _threshold_of(ordered: list[float]) -> float:
     return float(_above_noise(middle, high, len(ordered)))
 
 
-def _thresholds_before(ratios: Floats, ends: Rows) -> Floats:
+def _thresholds_before(ratios: Floats, ends: Indices) -> Floats:
     if not len(ends):
         return np.zeros(0)
     ordered = SortedWindows.of(ratios, ends, _NOISE_WINDOW)

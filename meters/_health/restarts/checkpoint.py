@@ -7,7 +7,7 @@ import numpy as np
 
 from meters._health.batch import Floats
 from meters._health.finding import Position
-from meters._health.marks import EPOCH_END, Marks
+from meters._health.restarts.marks import EPOCH_END, Marks
 
 
 class Checkpoint(NamedTuple):

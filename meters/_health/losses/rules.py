@@ -3,13 +3,20 @@
 from collections import deque
 from statistics import median
 
-from meters._health.batch import MIN_STRETCH, TRAIN_TYPES, Batch, Rows, next_row, rows_in, skip_or_add
-from meters._health.blocks import is_block_key
-from meters._health.checkpoint import Checkpoint
-from meters._health.divergence import MainLossRules
+from meters._health.batch import (
+    MIN_STRETCH,
+    TRAIN_TYPES,
+    Indices,
+    RecordColumns,
+    next_row,
+    rows_in,
+    skip_or_add,
+)
 from meters._health.finding import ActiveFinding, Position, finite_number, is_loss, loss_key
-from meters._health.loss_columns import LossColumns
-from meters._health.nans import (
+from meters._health.losses.blocks import is_block_key
+from meters._health.losses.columns import LossColumns
+from meters._health.losses.divergence import MainLossRules
+from meters._health.losses.nans import (
     NANS_TO_REPORT,
     NanOnsets,
     NanRule,
@@ -17,9 +24,10 @@ from meters._health.nans import (
     nans_in,
     nonfinite_counts,
 )
-from meters._health.onset import Onset
-from meters._health.overfit import OverfitRule
-from meters._health.rise_context import REWARD_KEYS, metric_sign
+from meters._health.losses.onset import Onset
+from meters._health.losses.overfit import OverfitRule
+from meters._health.losses.rise_context import REWARD_KEYS, metric_sign
+from meters._health.restarts.checkpoint import Checkpoint
 from meters.schemas._base import RecordDict
 from meters.schemas._patterns import is_gradient_norm
 
@@ -79,7 +87,7 @@ class LossRules:
             return []
         return self._overfits.setdefault(rule_id, OverfitRule(key, name)).add(position, value, train_loss)
 
-    def add_batch(self, batch: Batch, rows: Rows) -> list[ActiveFinding]:
+    def add_batch(self, batch: RecordColumns, rows: Indices) -> list[ActiveFinding]:
         """`rows` are train records and val passes. Returns the spikes, and may leave out other findings."""
         found: list[ActiveFinding] = []
         columns: LossColumns | None = None

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from meters._health import memory, straggler
-from meters._health.batch import TRAIN_TYPES, Batch, Mask, Rows, first_of
-from meters._health.checkpoint import Checkpoint
-from meters._health.data_bound import DataBoundRule
+from meters._health.batch import TRAIN_TYPES, Indices, Mask, RecordColumns, first_of
 from meters._health.finding import ActiveFinding, Position, finite_number
 from meters._health.progress import RunProgress
-from meters._health.slowdown import SlowdownRule
+from meters._health.resources import memory, straggler
+from meters._health.resources.data_bound import DataBoundRule
+from meters._health.resources.slowdown import SlowdownRule
+from meters._health.restarts.checkpoint import Checkpoint
 from meters._health.total import starts_training
 from meters.schemas._base import RecordDict
 
@@ -39,7 +39,7 @@ class ResourceRules:
                 self._straggler = straggler.StragglerRule()
         return []
 
-    def add_batch(self, batch: Batch, start: int, stop: int, is_followed: Mask) -> None:
+    def add_batch(self, batch: RecordColumns, start: int, stop: int, is_followed: Mask) -> None:
         rows = np.flatnonzero((batch.of_type(*TRAIN_TYPES, "run_start") & is_followed)[start:stop]) + start
         first = 0
         for index in np.flatnonzero(batch.of_type("run_start")[rows]).tolist():
@@ -87,7 +87,7 @@ class ResourceRules:
                     found.append(self._data_bound.add(self._timed, position, dt, wait))
         return [*filter(None, found), *self._memory.add(position, record, self._progress)]
 
-    def _add_train_rows(self, batch: Batch, rows: Rows) -> None:
+    def _add_train_rows(self, batch: RecordColumns, rows: Indices) -> None:
         """`add` for many train records."""
         if not len(rows):
             return

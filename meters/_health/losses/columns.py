@@ -6,10 +6,10 @@ from itertools import compress, groupby, pairwise
 
 import numpy as np
 
-from meters._health.batch import TRAIN_TYPES, Batch, Floats, KeyFilter, Mask, Rows, rows_in
+from meters._health.batch import TRAIN_TYPES, Floats, Indices, KeyFilter, Mask, RecordColumns, rows_in
 from meters._health.finding import Position, is_loss
-from meters._health.nans import NANS_TO_REPORT, read_counts
-from meters._health.rise_context import REWARD_KEYS
+from meters._health.losses.nans import NANS_TO_REPORT, read_counts
+from meters._health.losses.rise_context import REWARD_KEYS
 from meters.schemas._base import RecordDict
 from meters.schemas._patterns import is_gradient_norm
 
@@ -21,7 +21,7 @@ class LossColumns:
     """
 
     def __init__(
-        self, batch: Batch, rows: Rows, key: str | None, kind: str | None, *, follows_counts: bool
+        self, batch: RecordColumns, rows: Indices, key: str | None, kind: str | None, *, follows_counts: bool
     ) -> None:
         self._batch, self._rows, self.key, self.kind = batch, rows, key, kind
         self._is_iteration, is_train = batch.of_type("train_iter")[rows], batch.of_type(*TRAIN_TYPES)[rows]
@@ -109,7 +109,7 @@ class LossColumns:
 class _NanCounts:
     """The `nonfinite` of train records. Indices are into `train`."""
 
-    def __init__(self, batch: Batch, train: Rows, *, follows_counts: bool) -> None:
+    def __init__(self, batch: RecordColumns, train: Indices, *, follows_counts: bool) -> None:
         self.rows = self._needed = np.zeros(0, np.intp)
         self._counts: list[dict[str, int]] = []  # For each of `rows`.
         self._goes_on = np.zeros(len(train), bool)  # An iteration record that counts the keys of the last.

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from meters._health.batch import Batch, Floats, Rows, first_of, skip_or_add, whole_numbers
+from meters._health.batch import Floats, Indices, RecordColumns, first_of, skip_or_add, whole_numbers
 from meters._health.finding import ActiveFinding, Position
-from meters._health.spans import steps_covered
+from meters._health.resources.spans import steps_covered
 from meters._health.windows import windows
 
 _DATA_SHARE = 0.4  # Data-bound: over 40% of a step is spent waiting for the loader.
@@ -43,7 +43,7 @@ class DataBoundRule:
             self.finding = ActiveFinding("data_bound", "dt_data", since, detail)
         return self.finding
 
-    def add_batch(self, batch: Batch, rows: Rows, counts: Rows, dt: Floats) -> None:
+    def add_batch(self, batch: RecordColumns, rows: Indices, counts: Indices, dt: Floats) -> None:
         has_wait = ~np.isnan(batch.numbers("dt_data")[rows])
         rows, counts, dt = rows[has_wait], counts[has_wait], dt[has_wait]
         waits, epochs, iters, steps = (

@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from meters._health.batch import Batch, Rows
+from meters._health.batch import Indices, RecordColumns
 from meters._health.finding import ActiveFinding, Position, finite_number, format_number
 from meters._health.progress import RunProgress
 from meters.schemas._base import RecordDict
@@ -61,7 +61,7 @@ class MemoryGrowthRule:
         self._is_reported = True
         return [active]
 
-    def add_batch(self, batch: Batch, rows: Rows) -> None:
+    def add_batch(self, batch: RecordColumns, rows: Indices) -> None:
         """Reads only the records that would be kept."""
         earlier, self._count = self._count, self._count + len(rows)
         while self._count // self._stride >= _MAX_READINGS:

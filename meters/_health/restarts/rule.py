@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from meters._health.batch import TRAIN_TYPES, Floats, Mask, Rows
-from meters._health.checkpoint import Checkpoint, places_in_epochs
+from meters._health.batch import TRAIN_TYPES, Floats, Indices, Mask
 from meters._health.finding import Position
-from meters._health.first_rank import FirstRank
-from meters._health.marks import EPOCH, NO_MARKS, OTHER_START, TRAIN_START, Mark, Marks, mark_of
+from meters._health.restarts.checkpoint import Checkpoint, places_in_epochs
+from meters._health.restarts.first_rank import FirstRank
+from meters._health.restarts.marks import EPOCH, NO_MARKS, OTHER_START, TRAIN_START, Mark, Marks, mark_of
 from meters._health.windows import SortedWindows
 from meters.schemas._base import RecordDict
 
@@ -103,7 +103,9 @@ class RestartRule:
         waiting, self._waiting = self._waiting, []
         return self.add(Marks(*np.array(waiting, float).T)) if waiting else []
 
-    def _find(self, every: Marks, rows: Rows, train: Marks, known: int, announced: Floats) -> list[Restart]:
+    def _find(
+        self, every: Marks, rows: Indices, train: Marks, known: int, announced: Floats
+    ) -> list[Restart]:
         """`train` is `every` at `rows`. Its first `known` records came with an earlier piece."""
         first = max(known, 1)
         before, now = train.take(slice(-1)), train.take(slice(1, None))
@@ -146,7 +148,7 @@ class RestartRule:
             return self._hindsight.repeats_are_resumes
         return self._repeats <= max(self._pairs / 3, self._pairs == 2)
 
-    def _log_periods(self, strides: Floats, found: Rows, first: int) -> Floats:
+    def _log_periods(self, strides: Floats, found: Indices, first: int) -> Floats:
         """For each restart, the distance to the next record; or else the usual one, or 0."""
         is_stride = strides[first:] > 0
         seen = np.append(self._strides, strides[first:][is_stride])
@@ -219,7 +221,7 @@ def _distance_into_run(train: Marks) -> Floats:
     return distance
 
 
-def _announced_steps(every: Marks, rows: Rows, is_followed: Mask) -> Floats:
+def _announced_steps(every: Marks, rows: Indices, is_followed: Mask) -> Floats:
     """For each train record, the step of a train meter's `run_start` since the last one."""
     starts = np.flatnonzero(_starts_training(every) & is_followed)
     announced = np.full(len(rows) + 1, np.nan)
@@ -239,7 +241,7 @@ def _may_open_attempt(marks: Marks) -> Mask:
     return result
 
 
-def _describe(every: Marks, rows: Rows, train: Marks, found: Rows, is_new: Mask) -> list[Restart]:
+def _describe(every: Marks, rows: Indices, train: Marks, found: Indices, is_new: Mask) -> list[Restart]:
     last, first, step = rows[found - 1], rows[found], every.step
     # A `run_start` or an initial val pass may precede an attempt's train records.
     is_evaluated = (step[first - 1] == step[first]) & (step[first] < step[last])
@@ -253,7 +255,7 @@ def _describe(every: Marks, rows: Rows, train: Marks, found: Rows, is_new: Mask)
     return list(map(Restart, *numbers, is_new.tolist(), map(Checkpoint, steps, places)))
 
 
-def _rows_to_keep(every: Marks, rows: Rows, is_followed: Mask) -> Rows:
+def _rows_to_keep(every: Marks, rows: Indices, is_followed: Mask) -> Indices:
     """The last two train records, and those after them that can bear on the next one."""
     after, last = int(rows[-1]) + 1 if len(rows) else 0, len(every.number) - 1
     kept = {*rows[-2:].tolist(), last}

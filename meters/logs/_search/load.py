@@ -8,7 +8,7 @@ from meters.logs._analysis.contents import Contents, LoadedLog
 from meters.logs._files import find
 from meters.logs._files.lines import EmptyLog
 from meters.logs._read.options import DEFAULT_OPTIONS, ReadOptions
-from meters.logs._read.search import ReadFile, Search, describe_problems, read_file
+from meters.logs._search.search import ReadFile, Search, describe_problems, read_file
 from meters.logs._table.store import Chunk, RecordStore
 
 

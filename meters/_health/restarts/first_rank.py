@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from meters._health.batch import TRAIN_TYPES, Batch, Floats, Mask
+from meters._health.batch import TRAIN_TYPES, Floats, Mask, RecordColumns
 from meters._health.finding import finite_number
 from meters.schemas._base import RecordDict
 
@@ -33,5 +33,5 @@ class FirstRank:
         followed: Mask = is_unranked | (ranks == self.rank) | (numbers < self._since)
         return followed
 
-    def followed_in(self, batch: Batch) -> Mask:
+    def followed_in(self, batch: RecordColumns) -> Mask:
         return self.followed(batch.index, batch.numbers("rank"), batch.of_type(*TRAIN_TYPES))

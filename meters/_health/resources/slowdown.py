@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from meters._health.batch import Batch, Floats, Rows, first_of, skip_or_add
+from meters._health.batch import Floats, Indices, RecordColumns, first_of, skip_or_add
 from meters._health.finding import ActiveFinding, Position, finite_number, format_number
 from meters._health.windows import SortedWindows
 from meters.schemas._base import RecordDict
@@ -72,7 +72,7 @@ class SlowdownRule:
             self._since, self._slow = self._since if was_slow else slow[0].position, slow
         return None if was_slow else self.current()
 
-    def add_batch(self, batch: Batch, rows: Rows, counts: Rows, dt: Floats) -> None:
+    def add_batch(self, batch: RecordColumns, rows: Indices, counts: Indices, dt: Floats) -> None:
         def timed_at(index: int) -> _StepTime:
             row = rows.item(index)
             return _StepTime(dt.item(index), batch.position(row), batch.record(row, _is_part))
@@ -100,7 +100,7 @@ class SlowdownRule:
 
         skip_or_add(0, len(rows), skip, add)
 
-    def _skip_until_slow(self, history: Floats, history_at: _Between, counts: Rows) -> int:
+    def _skip_until_slow(self, history: Floats, history_at: _Between, counts: Indices) -> int:
         """`history` is the window, and then the new times. Each new one moves its oldest to `_older`."""
         updates = np.flatnonzero(counts % _UPDATE_PERIOD == 0) + 1
         times = np.append([each.dt for each in self._older], history)

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from meters._health import blocks
 from meters._health.finding import ActiveFinding, Position, finite_number, format_number
-from meters._health.onset import DIVERGED_ADVICE, Onset, step_in
+from meters._health.losses import blocks
+from meters._health.losses.onset import DIVERGED_ADVICE, Onset, step_in
 from meters.schemas._base import RecordDict
 from meters.schemas._patterns import is_gradient_norm
 

@@ -14,7 +14,7 @@ from meters.logs._files import find, trackers
 from meters.logs._files.lines import LineReader, Problem, decode_line
 from meters.logs._files.opening import is_binary
 from meters.logs._read.options import Patterns
-from meters.logs._read.sample_tables import is_log_table, names_a_position
+from meters.logs._search.sample_tables import is_log_table, names_a_position
 
 _PEEK = 2**12
 _WINDOW = 2**17

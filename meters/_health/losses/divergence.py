@@ -6,14 +6,14 @@ from statistics import median
 
 import numpy as np
 
-from meters._health.baseline import Baseline
-from meters._health.batch import Floats, Quiet, Rows, first_of
-from meters._health.blocks import KEPT_RECORDS, BlockNorms
+from meters._health.batch import Floats, Indices, Quiet, first_of
 from meters._health.finding import ActiveFinding, Position, format_number
-from meters._health.nans import NanRule
-from meters._health.onset import DIVERGED_ADVICE, Onset
-from meters._health.rise_context import RiseContext
-from meters._health.spikes import SpikeRule
+from meters._health.losses.baseline import Baseline
+from meters._health.losses.blocks import KEPT_RECORDS, BlockNorms
+from meters._health.losses.nans import NanRule
+from meters._health.losses.onset import DIVERGED_ADVICE, Onset
+from meters._health.losses.rise_context import RiseContext
+from meters._health.losses.spikes import SpikeRule
 from meters._health.windows import SortedWindows
 from meters.schemas._base import RecordDict
 
@@ -134,7 +134,7 @@ class RiseRule:
         self._baseline, self._onset, self.active = Baseline(), None, None
 
 
-def _levels_after(history: Floats, rows: Rows) -> Floats:
+def _levels_after(history: Floats, rows: Indices) -> Floats:
     """`history` has a full window before the first row."""
     return SortedWindows.of(history, rows + _WINDOW + 1, _WINDOW).median()
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from meters._health.batch import Batch, Rows
+from meters._health.batch import Indices, RecordColumns
 from meters._health.finding import ActiveFinding, Position, finite_number, format_number
-from meters._health.slowdown import JITTER
+from meters._health.resources.slowdown import JITTER
 from meters.schemas._base import RecordDict
 from meters.schemas._patterns import SLOWEST_LAG_PREFIX, SLOWEST_RANK_PREFIX
 
@@ -68,7 +68,7 @@ class StragglerRule:
             self.finding = self.finding._replace(position=earlier.position)
         return [self.finding] if self.finding and not earlier else []
 
-    def add_batch(self, batch: Batch, rows: Rows) -> None:
+    def add_batch(self, batch: RecordColumns, rows: Indices) -> None:
         is_reduced, is_iteration = batch.numbers("ranks")[rows] >= 2, batch.of_type("train_iter")[rows]
         own = rows[~is_reduced & is_iteration & batch.has("world_size")[rows]]
         reduced = rows[is_reduced]
@@ -118,7 +118,7 @@ class StragglerRule:
         ]
 
 
-def _ends_without_finding(batch: Batch, rows: Rows) -> bool:
+def _ends_without_finding(batch: RecordColumns, rows: Indices) -> bool:
     """Whether these records alone fill the window, and show no straggler. Then no earlier one matters."""
     rule = StragglerRule()
     for row in rows.tolist():

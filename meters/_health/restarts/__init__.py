@@ -1,0 +1,1 @@
+"""Where a run was resumed, or begun again. Start with `rule.py`."""

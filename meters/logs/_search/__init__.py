@@ -1,0 +1,1 @@
+"""Finds the runs in folders and stores, and loads them. Start with `load.py`."""
