@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from meters._health.finding import Finding
+from meters._health.finding import Finding, Position
 from meters._health.monitor import Monitor
-from meters._health.restarts import Hindsight
+from meters._health.restarts.rule import Hindsight
 from meters.logs._analysis.page_batch import PageBatch, WantedKeys
 from meters.logs._read.options import DEFAULT_OPTIONS, ReadOptions
 from meters.logs._read.reader import LogReader
@@ -18,21 +18,13 @@ _MAX_LOSSES = 2000  # The latest losses are kept for the sparkline.
 _MAX_CELLS = 2**20  # Values that are read before they are judged. A backlog needs no more memory than this.
 
 
-class ShownPosition(NamedTuple):
-    step: int | None = None
-    epoch: int | None = None
-    iter: int | None = None
-    max_epoch: int | None = None
-    epoch_iters: int | None = None
-
-
 class RunView(NamedTuple):
     """What `meters watch` shows for one run."""
 
     status: str  # A run's status, or "waiting".
     findings: Sequence[Finding] = ()
     note: str = ""
-    position: ShownPosition = ShownPosition()
+    position: Position = Position()
     eta: float | None = None
     step_time: float | None = None
     age: float | None = None
@@ -42,16 +34,19 @@ class RunView(NamedTuple):
 class LogFollower:
     """Follows one log, and feeds its new records to the health rules."""
 
-    reader: LogReader
+    _reader: LogReader
     _line: int  # Of the last record.
     _records: int
     _followed: tuple[str, str] | None  # The type of record and the key of the losses that are kept.
 
-    def __init__(
-        self, path: str, options: ReadOptions = DEFAULT_OPTIONS, reader_type: type[LogReader] = LogReader
-    ) -> None:
-        self._path, self._options, self._reader_type = path, options, reader_type
+    def __init__(self, path: str, options: ReadOptions = DEFAULT_OPTIONS) -> None:
+        self._path, self._options = path, options
         self._start()
+
+    @property
+    def reader(self) -> LogReader:
+        """It is a new one whenever the file has to be read again."""
+        return self._reader
 
     def poll(self, stale: float | None) -> RunView:
         try:
@@ -62,12 +57,10 @@ class LogFollower:
         except (OSError, ImportError) as error:
             self._start()
             return RunView("waiting", note=getattr(error, "strerror", None) or str(error))
-        reader, monitor = self.reader, self._monitor
-        crash = reader.crashes.between(self._line, math.inf)
+        reader, monitor = self._reader, self._monitor
         if not self._line:  # A traceback alone doesn't make a file a log.
-            return RunView(
-                "waiting", note="it holds no records yet" + (f", and ends in {crash}" if crash else "")
-            )
+            return RunView("waiting", note="it holds no records yet")
+        crash = reader.crashes.between(self._line, math.inf)
         status, findings = monitor.health(reader.modified, stale, crash)
         unread = f"{len(problems)} line(s) could not be read" if (problems := reader.problems) else ""
         eta = monitor.outcome.progress.eta if status == "running" else None
@@ -76,7 +69,7 @@ class LogFollower:
             status,
             findings,
             unread,
-            ShownPosition(*monitor.outcome.progress.position[:5]),
+            monitor.outcome.progress.position,
             eta,
             monitor.resources.step_time,
             age,
@@ -84,17 +77,17 @@ class LogFollower:
         )
 
     def _read(self) -> None:
-        if self.reader.must_reopen():
+        if self._reader.must_reopen():
             self._start()
         store, cells = RecordStore(), 0
-        for chunk in self.reader.read(final=False):
-            store.add(0, chunk, self.reader.add_problem)
+        for chunk in self._reader.read(final=False):
+            store.add(0, chunk, self._reader.add_problem)
             cells += sum(len(block.order) * len(block.columns) for block in chunk.blocks)
             if store.size >= PAGE_SIZE or cells >= _MAX_CELLS:
                 self._judge(store)
                 store, cells = RecordStore(), 0
         self._judge(store)
-        if self.reader.needs_reread:
+        if self._reader.needs_reread:
             self._read()
         elif self._monitor.restarts.is_revised():  # The rules can't go back, so they start again.
             self._start(self._monitor.restarts.hindsight())
@@ -124,7 +117,7 @@ class LogFollower:
         )
 
     def _start(self, hindsight: Hindsight | None = None) -> None:
-        self.reader, self._monitor = self._reader_type(self._path, self._options), Monitor(hindsight)
+        self._reader, self._monitor = LogReader(self._path, self._options), Monitor(hindsight)
         self._line = self._records = 0
         self._wanted_keys = WantedKeys()
         self._losses: deque[float] = deque(maxlen=_MAX_LOSSES)
