@@ -12,14 +12,15 @@ from meters.logs._table.chunks import from_batches
 from meters.logs._table.store import Chunk
 
 _ENOUGH_ITEMS = 200  # With so many, a known format is sure, and the rest of the text isn't looked at.
-_OUTNUMBERS = 5  # A few dicts among five times as many train lines are asides, such as a final result.
+# A few dicts among this many times more train lines are asides. For val results, twice is enough.
+_OUTNUMBERS = 5
 
 
 class PlainTextOrKnown:
     def __init__(self, problem_at: dict[int, str]) -> None:
         self._problem_at = problem_at
         self._reader: GuessingReader | None = GuessingReader()
-        self._items = self._known_records = 0
+        self._items = self._known_records = self._rows_to_beat = 0
         self._known: list[ReadLines] = []  # By a known writer of plain text.
         self._has_given = self._has_switched = False
         self.chosen: GuessingReader | None = None  # While the file is read as plain text.
@@ -51,13 +52,13 @@ class PlainTextOrKnown:
         if reader and reader.segments:
             known = list(known)
             self._note(known, converter)
-            if self._known_records < _ENOUGH_ITEMS and reader.segments >= _OUTNUMBERS * self._known_records:
+            if self._known_records < _ENOUGH_ITEMS and reader.segments >= self._rows_to_beat:
                 reader.update(final=final)
         is_plain = (
             reader is not None
             and reader.format is not None
             and self._known_records < _ENOUGH_ITEMS
-            and reader.train_rows >= _OUTNUMBERS * self._known_records
+            and reader.train_rows >= self._rows_to_beat
             and not converter.has_typed_records
         )
         self._has_switched |= self._has_given and is_plain != (self.chosen is not None)
@@ -73,6 +74,8 @@ class PlainTextOrKnown:
             # Any dict with an `epoch` is a row of JSON, though it may be a config.
             if not isinstance(converter.format, JsonRows) or any(map(is_measure, block.columns)):
                 self._known_records += len(block.lines)
+                is_train = block.kind.startswith("train") or _reads_text(converter)
+                self._rows_to_beat += len(block.lines) * (_OUTNUMBERS if is_train else 2)
             if _reads_text(converter):
                 self._known.append(
                     ReadLines(block.kind, [key for key in block.columns if key != "_type"], block.lines)

@@ -110,3 +110,8 @@ def test_a_script_may_print_its_source_before_it_trains(read):
 def test_other_text_gives_no_rows_and_a_pointer_to_explain(read, text):
     with pytest.warns(MetersWarning, match="meters explain"):
         assert read(text).counts == {}
+
+
+def test_dicts_of_results_do_not_hide_the_train_lines(read):
+    log = read(by_epoch("step {e}1 loss {v}", "step {e}2 loss {t}", "{{'eval_loss': {v}, 'epoch': {e}.0}}"))
+    assert (log.counts["train_iter"], column(log, "val_epoch", "loss")) == (6, [0.95, 0.85, 0.75])

@@ -62,6 +62,7 @@ def test_a_value_is_a_name_and_a_number(read, text, values):
         "Loss",
         "LOSS",
         "Batch loss",
+        "Loss of batch",
         "Average train loss",
         "lm loss",
         "train/loss",

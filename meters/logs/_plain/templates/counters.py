@@ -28,7 +28,8 @@ _NUMBER_FIRST = re.compile(
 )
 # These make the word a setting or a unit: `best epoch 3`, `time per step: 0.2`.
 _OTHER_MEANING = re.compile(
-    r"(?i)\b(?:best|per|number of|num|total|max|warmup|next|last|since|from|every|skipped|nan|remaining) $"
+    r"(?i)\b(?:best|per|number of|loss of|num|total|max"
+    r"|warmup|next|last|since|from|every|skipped|nan|remaining) $"
 )
 _UNNAMED_EPOCH = re.compile(
     r"\[(?P<count>0)(?:/(?P<total>0))?\] ?(?=[\[(]0/0)"  # [3/90][100/391]
