@@ -54,3 +54,14 @@ def test_a_total_on_every_line_is_no_step(read):
 def test_a_setting_that_differs_between_runs_is_no_score(read):
     log = read("".join(f"val_ratio: {ratio}\n" + by_epoch("Epoch {e} loss {t}") for ratio in (0.1, 0.2)))
     assert log.counts == {"train_epoch": 6}
+
+
+def test_of_two_val_lines_in_an_epoch_the_one_without_a_counter_is_the_result(read):
+    log = read(by_epoch(*TRAIN_LOOP, "epoch {e} val step:0 loss: 5.{e}", "END epoch {e} val loss_avg: {v}"))
+    assert column(log, "val_epoch", "loss") == VAL
+
+
+def test_runs_whose_lines_differ_keep_the_epoch_in_which_they_meet(read):
+    first = by_epoch("small Epoch {e}: Loss = {t}", epochs=(1, 2, 3, 1))
+    log = read(first + by_epoch("large Epoch {e}: Loss = {v}"))
+    assert column(log, "train_epoch", "loss") == [0.9, 0.8, 0.7, 0.6, *VAL]

@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from meters.logs._plain.arrays import Floats, Ints, Mask, Timeline, absent, changes, index_in_run, mostly
-from meters.logs._plain.columns.series import Series, Unread, train_order
+from meters.logs._plain.columns.series import Series, Unread, concatenate, train_order
 from meters.logs._plain.templates import names
 
+_MOST_COMPARED = 64
 _SAME_WITHIN = 0.006  # A value that is printed again may be rounded to two decimals.
 
 
@@ -25,40 +26,46 @@ def join_series(all_series: Sequence[Series], unread: Unread) -> tuple[list[Seri
         breaks = iterations[:0] if phase == "train" else iterations
         by_name: defaultdict[str | None, list[Series]] = defaultdict(list)
         for series in sorted(parts, key=_precedence):
-            if kept := _without_clash(series, by_name[series.name], breaks, unread):
-                by_name[kept.name].append(kept)
-                used.append(kept)
+            used += _add(series, by_name, breaks, unread)
         tables += [_joined(each, breaks) for each in by_name.values() if each]
     return tables, used
 
 
-def _precedence(series: Series) -> tuple[bool, int, int]:
-    """The main loss first, then the series with most rows, then the earlier one."""
-    return "loss" not in series.values, -len(series).bit_length(), series.order[0]
+def _precedence(series: Series) -> tuple[bool, bool, int, int]:
+    """The main loss first, then a pass's summary before its first batch, the longer, and the earlier."""
+    is_batch = not series.is_train and any(counter.word != "epoch" for counter in series.template.counters)
+    return "loss" not in series.values, is_batch, -len(series).bit_length(), series.order[0]
 
 
-def _without_clash(series: Series, earlier: list[Series], breaks: Ints, unread: Unread) -> Series | None:
-    """Two lines may give different values under one name at one position."""
-    for other in earlier[:64]:
+def _add(
+    series: Series, by_name: dict[str | None, list[Series]], breaks: Ints, unread: Unread
+) -> list[Series]:
+    """What was added. Two lines may give different values under one name at one position."""
+    earlier = by_name[series.name]
+    for index, other in enumerate(earlier[:_MOST_COMPARED]):
         keys = [key for key in series.values if key in other.values and names.is_measure(key)]
         if not keys:
             continue
         if _is_another_loop(series, other):
             unread.add(series, "more frequent lines around it give the loss, and count in another way")
-            return None
+            return []
         theirs, ours = _row_numbers([other, series], breaks)
         _, in_other, in_series = np.intersect1d(theirs, ours, return_indices=True)
         if not mostly(~_are_same(other.values[keys[0]][in_other], series.values[keys[0]][in_series])):
             continue
+        if 2 * len(in_series) < len(series):  # By chance, as where one run ends and another begins.
+            earlier[index] = concatenate([other, series])
+            return [series]
         label = [word for word in series.template.opening if word not in other.template.opening]
         name = names.name_of(label, keeps_case=True).text
-        if name and series.template.phase and not series.is_train:  # Else it may be a line for each class.
-            return replace(series, name=name)
-        if 2 * len(in_series) < len(series):
-            return series.take(np.setdiff1d(np.arange(len(series)), in_series))
-        unread.add(series, f"another line gives a different {keys[0]} at the same position")
-        return None
-    return series
+        # Without a phase of its own, it may be a line for each class.
+        if not name or not series.template.phase or series.is_train:
+            unread.add(series, f"another line gives a different {keys[0]} at the same position")
+            return []
+        series = replace(series, name=name)
+        break
+    by_name[series.name].append(series)
+    return [series]
 
 
 def _is_another_loop(series: Series, main: Series) -> bool:

@@ -61,7 +61,8 @@ def _counts_up(heading: Series, *, has_steps: bool) -> bool:
     rises = np.diff(epochs)
     if rises.any():
         return mostly(rises[rises != 0] > 0)
-    return "epoch_total" in heading.position or bool(epochs[0] <= 1 and not has_steps)
+    is_sentence = bool(heading.template.opening) and not heading.template.fields  # `Starting epoch 1`
+    return "epoch_total" in heading.position or bool(epochs[0] <= 1 and (is_sentence or not has_steps))
 
 
 def _with_unnamed_epochs(all_series: Sequence[Series]) -> list[Series]:

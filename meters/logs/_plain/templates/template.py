@@ -14,7 +14,7 @@ from meters.logs._plain.templates.writers import Writer
 
 # A warning goes on where a line wasn't ended.
 _RUN_ON = re.compile(r"(?<![\w./-])[\w./-]{1,300}\.py:0: \w{0,40}Warning|Traceback \(most|\bWARNING\b")
-_LEADING_NUMBER = re.compile(r"0: ?(?!0:)")
+_LEADING_NUMBER = re.compile(r"0: ?(?!0:)|0 \[")
 _RANK = re.compile(r"(?i)(?:global_|local_)?rank")
 # Before the first value, these say that the line reports on another line's values.
 _ECHO = re.compile(
