@@ -17,7 +17,9 @@ from meters.logs._formats.totals import Totals
 from meters.logs._keys import PHASES, POSITION_KEYS, split_key
 from meters.logs._plain.lines.segments import split_segments
 
-_TOTALS = frozenset({"max_epoch", "max_steps"})
+_TOTAL_OF = {"epoch": "max_epoch", "step": "max_steps"}
+_TOTALS = frozenset(_TOTAL_OF.values())
+_PROGRESS = re.compile(r" *([0-9]{1,15}) */ *([0-9]{1,15})\W?")
 _CONTEXT_KEYS = POSITION_KEYS | _TOTALS | {"rank", "timestamp", *PHASE_KEYS}
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:,[0-9]{3}){1,6}(?:\.[0-9]+)?")
 
@@ -115,6 +117,9 @@ class PatternReader:
                 for name, group in match.groupdict().items():
                     if group and not group.isspace():
                         phase, key = split_key(name)
+                        if key in _TOTAL_OF and (progress := _PROGRESS.fullmatch(group)):
+                            group = progress[1]
+                            values.setdefault(_TOTAL_OF[key], int(progress[2]))
                         values.setdefault(name if phase else key, _value(name, group.strip()))
         return values
 

@@ -69,7 +69,7 @@ class GuessingReader:
         if not self._has_news:
             return []
         self._has_news = False
-        records = list(to_records(self._guess.tables))
+        records = list(to_records(self._guess.tables, self._shapes))
         if not self._given:
             self._given = records
             return _numbered(records)

@@ -40,7 +40,7 @@ def test_a_bar_without_a_total_is_a_bar(read):
     log = read(
         by_epoch("\rEpoch {e}: 1it [00:01, 1.0it/s, loss=5]\rEpoch {e}: 2it [00:02, 1.0it/s, loss={t}]")
     )
-    assert column(log, "train_epoch", "loss") == TRAIN[:2]  # Nothing says that the last has ended.
+    assert column(log, "train_epoch", "loss") == TRAIN
 
 
 def test_a_step_in_the_postfix_stands_over_the_bars_own_count(read):
@@ -51,3 +51,16 @@ def test_a_step_in_the_postfix_stands_over_the_bars_own_count(read):
         )
     )
     assert column(log, "train_iter", "step") == [19, 29, 39]
+
+
+def test_the_last_bar_has_ended_if_it_got_as_far_as_the_others(read):
+    log = read(by_epoch(bar("Epoch {e}/3", 4, "loss=5") + bar("Epoch {e}/3", 9, "loss={t}") + "\r      \r"))
+    assert (column(log, "train_epoch", "loss"), log.check().status) == (TRAIN, "finished")
+
+
+def test_a_bar_over_the_epochs_gives_the_last_epoch(read):
+    log = read(bar("Epochs", 4, "loss=5, val_loss=6") + bar("Epochs", 10, "loss=0.5, val_loss=0.6"))
+    assert [(each["_type"], each["epoch"]) for each in log._dicts(None)] == [
+        ("train_epoch", "10/10"),
+        ("val_epoch", "10/10"),
+    ]

@@ -61,3 +61,9 @@ def test_watch_shows_the_position_of_a_running_job(tmp_path):
         file.write("step 3/9 loss 0.7\nstep 4/9 loss 0.")
     view = follower.poll(None)
     assert (view.status, view.position.step, list(view.losses)) == ("running", 3, [0.9, 0.8, 0.7])
+
+
+def test_watch_follows_a_bar_over_the_whole_run_state_by_state(tmp_path):
+    text = "".join(f"{n}0%|##  | {n}/10 [00:0{n}<00:09, 1.0it/s, loss=0.{n}]\n" for n in range(1, 10))
+    records, rereads = follow(tmp_path / "job.out", text, ReadOptions())
+    assert ([each["step"] for each in records if "loss" in each], rereads) == (list(range(1, 9)), 0)

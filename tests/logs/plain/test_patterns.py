@@ -140,3 +140,8 @@ def test_the_command_line_prints_a_pattern_that_it_takes_back(path, capsys):
     main(["explain", str(path)])
     option = next(line for line in capsys.readouterr().out.splitlines() if "(?P<q>" in line)
     assert main(["check", str(path), *shlex.split(option[option.index("--pattern") :])]) == 0
+
+
+def test_a_position_may_be_matched_with_its_total(path):
+    log = read_with(path, by_epoch("{e}/3 L={t}", epochs=(0, 1, 2)), r"(?P<epoch>\S+) L=(?P<loss>\S+)")
+    assert column(log, "train_epoch", "epoch") == ["1/3", "2/3", "3/3"]

@@ -10,6 +10,9 @@ from tests.logs.plain.helpers import ACC, TRAIN, VAL, by_epoch, column
     [
         ["Epoch {e} | Train Loss: {t} | Valid Loss: {v} | Valid Acc: {a}"],
         ["epoch {e:02}, loss: {t}, val_loss: {v}, val_acc: {a}"],
+        ["Epoch {e} loss={t} (train)", "Epoch {e} loss={v} acc={a} (val)"],
+        ["Epoch {e}, Val Loss: {v}, Val Acc: {a}, Loss: {t}"],
+        ["Epoch {e} loss (train/val): {t}/{v}, Train/Val acc: 50/{a}"],
         ["Train {e}, loss: {t}", "Test {e}, loss: {v}, test acc: {a}"],
         ["Epoch [{e}/3] Train: loss {t} acc 50 | Val: loss {v} acc {a}"],
         ["Epoch {e}: Train Loss={t}, Val Loss={v}, Acc={a}%"],
@@ -162,3 +165,12 @@ def test_every_second_line_is_val_if_a_val_heading_is_above_it(read):
 def test_an_unnamed_counter_beside_a_val_loss_is_the_epoch_in_each_of_several_runs(read):
     log = read(by_epoch("[{e}/3] Training loss: {t} Validation loss: {v}") * 2)
     assert column(log, "train_epoch", "epoch") == ["1/3", "2/3", "3/3"] * 2
+
+
+def test_a_new_epoch_ends_a_val_pass_that_has_the_same_lines(read):
+    train, val = (
+        ("Epoch {e} iter 1/2 loss 5.{e}", "Epoch {e} iter 2/2 loss {t}"),
+        "Epoch {e} iter %d/3 loss {v}",
+    )
+    log = read(by_epoch(*train, "Evaluating...", val % 1, val % 3))
+    assert log.counts == {"train_iter": 6, "val_iter": 6}

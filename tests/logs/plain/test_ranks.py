@@ -39,3 +39,8 @@ def test_the_scripts_own_word_for_the_rank_stands(read, prefix):
         by_epoch(*(prefix.format(rank) + f"Epoch {{e}} | Steps: 235 | Loss: {{t}}{rank}" for rank in (3, 2)))
     )
     assert column(log, "train_epoch", "rank") == [3, 2] * 3
+
+
+def test_a_ranks_prefix_in_the_middle_of_a_line_begins_another(read):
+    log = read(by_epoch("[rank 1] step {e} loss {t}[rank 0] step {e} loss {v}"))
+    assert column(log, "train_iter", "rank") == [1, 0] * 3

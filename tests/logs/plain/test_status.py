@@ -21,6 +21,12 @@ def steps(numbers, total):
         (steps(range(0, 401, 100), 500), "finished"),
         (steps(range(0, 301, 100), 500), "stopped"),
         (steps(range(100, 501, 100), 550), "finished"),
+        (steps(range(100, 201, 100), 200) + steps(range(100, 301, 100), 500), "stopped"),
+        (by_epoch("Epoch {e}/35 loss {t}", epochs=(10, 20, 30)), "finished"),
+        (by_epoch("Epoch {e}/40 loss {t}", epochs=(10, 20, 30)), "stopped"),
+        (by_epoch("Epoch {e}/3 Step [10/15] loss {t}"), "finished"),
+        (by_epoch("Epoch {e}/90 loss {t}") + "Early stopping at epoch 3\n", "finished"),
+        (by_epoch("Epoch {e}/90 loss {t}") + "EarlyStopping counter: 1 out of 7\n", "stopped"),
         (steps(range(100, 501, 100), 550) * 2, "ended"),
         (by_epoch("Epoch [{e}/3][10/25] loss {v}", "Epoch [{e}/3][20/25] loss {t}"), "finished"),
         (by_epoch("Epoch [{e}/3][10/35] loss {v}", "Epoch [{e}/3][20/35] loss {t}"), "stopped"),
@@ -31,7 +37,7 @@ def steps(numbers, total):
             "stopped",
         ),
     ],
-    ids=range(13),
+    ids=range(19),
 )
 def test_the_totals_give_the_status(read, text, status):
     assert read(text).check(stale=0).status == status

@@ -60,7 +60,14 @@ def _phases_above(series: Series, others: Sequence[Series], headings: Sequence[S
         elif not each.phase and "epoch" in each.position:
             starts = each.order[changes(each.get("epoch"))]
             marks.append((starts, np.full(len(starts), float(_IMPLIED_TRAIN))))
-    return Timeline(marks).at_or_before(series.order)
+    above = Timeline(marks).at_or_before(series.order)
+    if _counts(series) and "epoch" in series.position and not above[0] > _TRAIN:
+        # Its own next epoch ends a val pass too.
+        starts = series.order[changes(series.get("epoch"))]
+        above = Timeline([*marks, (starts, np.full(len(starts), float(_IMPLIED_TRAIN)))]).at_or_before(
+            series.order
+        )
+    return above
 
 
 def _may_be_val(series: Series, others: Sequence[Series], headings: Sequence[Series]) -> bool:

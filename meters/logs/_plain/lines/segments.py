@@ -15,6 +15,8 @@ SEGMENT_LIMIT = 8192  # Bytes. A longer segment is a dump of something, and is s
 _ANSI_CODE = re.compile(rb"\x1b\[[0-9;?]{0,32}[A-Za-z]")
 # A key that was pressed, and a colour whose escape byte was lost in copying.
 _BROKEN_CODE = re.compile(rb"\^\[\[[0-9;]{0,12}[A-Za-z]|\[[0-9;]{1,12}m(?!\])")
+# Ranks that print at the same moment may share a line.
+_GLUED_RANK = re.compile(rb"\[(?<=[0-9%]\[)(?i:rank|gpu|default) ?[0-9]{1,6}\]")
 _RETURNS = re.compile(rb"\r\r+")
 _BACKSPACES = re.compile(rb"\x08+")
 # tqdm doesn't end its line, so whatever is printed next follows its closing bracket.
@@ -40,6 +42,8 @@ def split_segments(first: int, lines: list[bytes]) -> Segments:
         block = _BACKSPACES.sub(b"\r", block)
     if has_bracket and (b"%|" in block or b"it/s" in block or b"s/it" in block):
         block = _TEXT_AFTER_BAR.sub(rb"\1\r", block)
+    if has_bracket:
+        block = _GLUED_RANK.sub(rb"\r\g<0>", block)
     if b"\r" in block:
         block = _RETURNS.sub(b"\r", block + b"\n").replace(b"\r\n", b"\n")[:-1]
     if b"\r" in block:

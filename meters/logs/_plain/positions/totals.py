@@ -1,12 +1,24 @@
 """Passes a run's totals on, so that its status can tell `finished` from `stopped`."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from meters.logs._plain.arrays import changes, usual_stride
+from meters.logs._plain.arrays import changes, run_lengths, usual_stride
 from meters.logs._plain.columns.series import Series
+from meters.logs._plain.lines.shapes import Shape
+
+_EARLY_STOP = re.compile(r"(?i)early.?stop|stopp(?:ing|ed) early")
+_PATIENCE = re.compile(
+    r"(?i)count|patience[ :=]*0(?! (?:epochs )?(?:reached|exceeded))|0/0|out of|in 0|False"
+)
+
+
+class End(NamedTuple):
+    order: int
+    line: int
 
 
 class Start(NamedTuple):
@@ -25,7 +37,7 @@ def starts(tables: Sequence[Series]) -> Iterator[Start]:
             if _may_count_within_epochs(known.first_rank() if len(known) else known):
                 continue
             # If the steps pass it, or it keeps changing, it is some other number.
-            if 2 * len(known) > len(table) and np.count_nonzero(changes(totals)) <= max(len(known) / 4, 1):
+            if 2 * len(known) > len(table) and np.count_nonzero(changes(totals)) <= max(len(known) / 4, 2):
                 for row in np.flatnonzero(changes(totals)):
                     yield Start(int(known.order[row]), int(known.lines[row]), int(totals[row]))
 
@@ -33,37 +45,42 @@ def starts(tables: Sequence[Series]) -> Iterator[Start]:
 def _may_count_within_epochs(series: Series) -> bool:
     """Steps that start again on reaching their total are of several runs, or of epochs that no line names."""
     steps = series.get("step")
-    is_at_total = steps + usual_stride(steps) >= series.get("step_total")
+    totals = series.get("step_total")
+    is_at_total = (steps + usual_stride(steps) >= totals) & (totals == np.roll(totals, -1))
     return "epoch" not in series.position and bool((is_at_total[:-1] & (np.diff(steps) < 0)).any())
 
 
-def last_log_point(tables: Sequence[Series]) -> Series | None:
-    """The last train row, if it is short of the total and yet the last that a whole run prints.
-
-    A loop that logs every 100th step from 0 ends on `step 4900/5000`.
-    """
+def planned_end(tables: Sequence[Series], shapes: Sequence[Shape]) -> End | None:
+    """Where a run ended as it meant to, though short of its total."""
     train = [each for each in tables if each.is_train]
     if not train:
         return None
     table = max(train, key=lambda each: each.order[-1])
-    rank = table.first_rank()
-    last = {
-        key: rank.get(key)[-1] for key in ("epoch", "epoch_total", "iter", "iter_total", "step", "step_total")
-    }
-    is_last_epoch = table.granularity == "iter" and last["epoch"] == last["epoch_total"]
-    if last["step"] <= last["step_total"]:
+    if _is_at_last_log_point(table.first_rank()):
+        return End(int(table.order[-1]), int(table.lines[-1]))
+    for shape in shapes:
+        is_notice = _EARLY_STOP.search(shape.text) and not _PATIENCE.search(shape.text)
+        if is_notice and 2 * shape.count <= len(table) and shape.rows.order[-1] > table.order[-1]:
+            return End(int(shape.rows.order[-1]), int(shape.rows.lines[-1]))
+    return None
+
+
+def _is_at_last_log_point(series: Series) -> bool:
+    """A loop that logs every 100th step from 0 ends on `step 4900/5000`."""
+    steps, iters, epochs = series.get("step"), series.get("iter"), series.get("epoch")
+    steps_left, iters_left, epochs_left = (
+        series.get(f"{key}_total")[-1] - series.get(key)[-1] for key in ("step", "iter", "epoch")
+    )
+    if steps_left >= 0:
         # `step 4900/5000` is the last only if the steps count from 0; else step 5000 is yet to come.
-        stride = usual_stride(rank.get("step")) - (not (rank.get("step") == 0).any())
-        is_last = 0 < last["step_total"] - last["step"] <= stride and not _may_count_within_epochs(rank)
-    elif last["iter"] <= last["iter_total"]:
-        is_last = is_last_epoch and 0 < last["iter_total"] - last["iter"] < usual_stride(rank.get("iter"))
-    else:
-        is_last = is_last_epoch and _is_as_long_as_the_epoch_before(rank)
-    return table.take(np.array([len(table) - 1])) if is_last else None
-
-
-def _is_as_long_as_the_epoch_before(series: Series) -> bool:
-    """In lines. Steps that run on over the epochs may give one of them a line more."""
-    firsts = np.flatnonzero(changes(series.get("epoch")))
-    lengths = np.diff(firsts, append=len(series))[-5:]
-    return len(lengths) > 1 and bool(lengths[-1] >= lengths[:-1].min())
+        stride = usual_stride(steps) - (not (steps == 0).any())
+        return bool(0 < steps_left <= stride) and not _may_count_within_epochs(series)
+    if series.granularity == "epoch":
+        return bool(0 < epochs_left < usual_stride(epochs))
+    if epochs_left != 0 or iters_left == 0:
+        return False
+    # Steps that run on over the epochs may give one of them a line more.
+    lengths = run_lengths(changes(epochs))[-5:]
+    is_as_long_as_before = len(lengths) > 1 and lengths[-1] >= lengths[:-1].min()
+    stride = usual_stride(iters)
+    return bool(iters_left < stride if iters_left > 0 and stride else is_as_long_as_before)

@@ -9,6 +9,7 @@ from meters.logs._decode.dtypes import Array, durations, progress, sizes
 from meters.logs._formats.rows import RecordBatch
 from meters.logs._plain.arrays import Floats, Ints
 from meters.logs._plain.columns.series import Series
+from meters.logs._plain.lines.shapes import Shape
 from meters.logs._plain.positions import totals
 from meters.schemas._fields import LONGEST_ETA
 
@@ -35,14 +36,15 @@ def keys_of(series: Series) -> list[str]:
     return [*(key for key in _POSITION_KEYS if key in series.position), *series.values]
 
 
-def to_records(tables: Sequence[Series]) -> Iterator[RecordBatch]:
+def to_records(tables: Sequence[Series], shapes: Sequence[Shape]) -> Iterator[RecordBatch]:
     for order, line, max_steps in totals.starts(tables):
         yield _batch("run_start", np.array([order]), np.array([line]), {"max_steps": np.array([max_steps])})
     for table in tables:
         for part in _dense_parts(table):
             yield _batch(kind_of(table), part.order, part.lines, _columns(part))
-    if last := totals.last_log_point(tables):
-        yield _batch("run_end", last.order, last.lines, {"finished": np.array([True], object)})
+    if end := totals.planned_end(tables, shapes):
+        finished = {"finished": np.array([True], object)}
+        yield _batch("run_end", np.array([end.order]), np.array([end.line]), finished)
 
 
 def _batch(kind: str, order: Ints, lines: Ints, columns: dict[str, Array]) -> RecordBatch:

@@ -7,6 +7,7 @@ import numpy as np
 from meters.logs._plain.arrays import Floats, is_whole, mostly
 from meters.logs._plain.lines.numerals import BAR
 from meters.logs._plain.lines.shapes import Shape
+from meters.logs._plain.templates.names import is_measure
 from meters.logs._plain.templates.template import Template
 
 _MOST_NUMBERS = 24
@@ -18,7 +19,10 @@ _TOKEN = re.compile(r"\s+|.", re.DOTALL)
 
 
 def suggest_pattern(shape: Shape, template: Template) -> str | None:
-    """None if the shape has no number but its position."""
+    """None if its numbers are only a position, a bare progress bar, or a remark that occurs once."""
+    has_measure = any(is_measure(field.name) for field in template.fields)
+    if (template.is_bar and not template.fields) or (shape.count == 1 and not has_measure):
+        return None
     text, numbers = shape.text.removeprefix(shape.label), shape.rows.numbers[:, :_MOST_NUMBERS]
     groups = _group_names(text, template, numbers)
     if set(groups.values()) <= {"epoch", "max_epoch", "step"}:

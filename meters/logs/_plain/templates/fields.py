@@ -110,6 +110,12 @@ class _FieldReader:
             return names.Name(phase, self._subject or names.BARE)
         if phase:
             self._phase, self._is_phase_a_prefix = phase, is_prefix
+        elif (
+            names.is_main_loss(name)
+            and self._phase != "train"
+            and (self._phase, name) in (field[:2] for field in self.found.fields)
+        ):
+            self._phase = None  # A second `Loss` after `Val Loss`.
         elif not (self._is_phase_a_prefix and self._phase != "train" and names.is_main_loss(name)):
             phase = self._phase
         self._subject = name if phase == "train" and names.is_measure(name) and "0" not in name else ""

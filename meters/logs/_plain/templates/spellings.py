@@ -40,6 +40,8 @@ RESPELLINGS = (
     ),
     (re.compile(r"(?i)\bcv(?=[_ ](?:loss|acc|batch|info))"), "val"),
     (re.compile(r"(?i)\blr0(?= [a-z]|,|$)"), "lr:0"),
+    (re.compile(r"(?i)\b(\w{1,24}) ?\((train)/(\w{3,10})\):? ?0 ?/0"), r"\2 \1:0 \3 \1:0"),
+    (re.compile(r"(?i)\b(train)/(val\w{0,7}|test) (\w{1,24}):? ?0 ?/0"), r"\1 \3:0 \2 \3:0"),
     # From PyTorch's tutorials.
     (
         re.compile(r"(?i)\baccuracy of (?:the )?\w+ on (?:the )?0 (\w+) (?:images|samples)"),

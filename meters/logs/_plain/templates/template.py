@@ -55,6 +55,13 @@ def read_template(shape: str, writer: Writer) -> Template:
         and all(field.phase in ("val", "test") for field in fields)
     ):
         fields = _as_one_set(fields)
+    if len(other_words) == 1 and not any(field.phase for field in fields):  # As in `loss=0.5 (val)`.
+        label = (
+            names.phase_in(other_words)
+            if re.search(rf"[(\[]{re.escape(other_words[0])}[)\]]$", shape)
+            else None
+        )
+        fields = [field._replace(phase=label) for field in fields]
     fields = _with_final_names(_with_initials_as_phases(fields), writer, is_bar=BAR in shape)
     phase = names.phase_in(opening) or (fields[0].phase if fields else None)
     template = Template(tuple(counters), tuple(fields), phase, tuple(opening), bool(leading), BAR in shape)
