@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from meters._health.finding import ActiveFinding, Position
+from meters._health.finding import ActiveFinding
 from meters.logs._files import find
 from meters.logs._follow import LogFollower, RunView
 from meters.logs._log import number_duplicates
@@ -26,7 +26,7 @@ class LogWatcher:
         self._given, self._stale, self._options = paths, stale, options
         self._followers: dict[str, LogFollower] = {}
         self._verdicts: dict[str, tuple[int, bool]] = {}  # The bits of a file's size, and if it may be a log.
-        self._original_of: dict[str, str] = {}  # For a log that repeats another.
+        self._last_pairs: dict[str, dict[str, str]] = {}  # In each folder, the logs that repeated another.
 
     def poll(self) -> dict[str, RunView]:
         paths = find.without_links([path for given in self._given for path in _expanded(given)])
@@ -66,19 +66,22 @@ class LogWatcher:
         if not logs:  # The note of the only file may name a missing extra.
             only = views[paths[0]] if len(paths) == 1 else RunView("waiting", note="it holds no records yet")
             return {folder: only}
-        # Two logs of a run stay one, though between two polls only one of them may have grown.
-        new = [log for path, log in logs.items() if self._original_of.get(path) not in logs]
-        self._original_of |= {each.path: original.path for each, original in find_duplicates(new).items()}
-        runs = {path: views[path] for path in logs if self._original_of.get(path) not in logs}
+        pairs = {each.path: original.path for each, original in find_duplicates(list(logs.values())).items()}
+        # A pair lasts one poll more, since only one of its logs may have grown in between.
+        last_pairs, self._last_pairs[folder] = self._last_pairs.get(folder, {}), pairs
+        paired = {*pairs, *pairs.values()}
+        kept = {path: x for path, x in last_pairs.items() if path not in paired and x not in pairs}
+        original_of = kept | pairs
+        runs = {path: views[path] for path in logs if original_of.get(path) not in logs}
         for path, log in logs.items():
-            original = self._original_of.get(path)
+            original = original_of.get(path)
             if original in runs and (crash := crash_in_duplicate(log, logs[original])):
                 runs[original] = _crashed(runs[original], crash)
         return runs
 
 
 def _crashed(view: RunView, crash: str) -> RunView:
-    finding = ActiveFinding("crashed", None, Position(*view.position), crash).to_finding()
+    finding = ActiveFinding("crashed", None, view.position, crash).to_finding()
     return view._replace(status="crashed", findings=[*view.findings, finding], eta=None)
 
 

@@ -50,6 +50,14 @@ def read_dict(text: str, start: int) -> tuple[dict[str, Any], int]:
             return orjson.loads(text[start:]), len(text)
         except ValueError:
             pass
+    data, end = parse_dict(text, start)
+    return {
+        to_strict_json(key): x if type(x) is float else to_strict_json(x, 2) for key, x in data.items()
+    }, end
+
+
+def parse_dict(text: str, start: int) -> tuple[dict[str, Any], int]:
+    """The same, but with all NaNs, and whatever else strict JSON can't hold."""
     # A JSONDecodeError scans all the text before it, so far into a line only a window is parsed.
     offset = start if start > _WINDOW else 0
     try:
@@ -63,9 +71,7 @@ def read_dict(text: str, start: int) -> tuple[dict[str, Any], int]:
             data = _DECODER.decode(as_json)
         except ValueError:
             raise UnreadableDict("is neither JSON nor a Python dict", end) from None
-    return {
-        to_strict_json(key): x if type(x) is float else to_strict_json(x, 2) for key, x in data.items()
-    }, end
+    return data, end
 
 
 def to_strict_json(value: Any, depth: int = 1) -> Any:

@@ -26,6 +26,10 @@ class MMCV(Format):
     def __init__(self) -> None:
         self._by_steps = False
         self._last_iters = np.full(2, np.nan)  # Of the last two train lines.
+        self._tail = np.zeros(
+            (3, 0)
+        )  # The epoch and `iter` of the last train line, and of one line after it.
+        self._has_plain_train_lines = False  # With a loss and no results.
 
     @classmethod
     def count_matches(cls, sample: Sequence[Item]) -> int:
@@ -49,16 +53,34 @@ class MMCV(Format):
             for _, rows in batch.group_by(batch.texts("mode"))
             if (kind := type_by_mode(rows.first()))
         ]
-        is_val = [kind == "train_iter" and _is_val_marked_train(batch) for kind, batch in lines]
+        self._has_plain_train_lines |= any(
+            kind == "train_iter" and _is_timed(x) and not _has_results(x) for kind, x in lines
+        )
+        is_val = [kind == "train_iter" and self._is_val_marked_train(batch) for kind, batch in lines]
         rows = Interleaved([batch for _, batch in lines])
         is_train = rows.gather(
             kind == "train_iter" and not val for (kind, _), val in zip(lines, is_val, strict=True)
         )
-        self._by_steps = self._by_steps or _iter_keeps_rising(rows, is_train)
+        self._by_steps = self._by_steps or self._iter_keeps_rising(rows, is_train)
         steps = rows.scatter(self._steps(rows.counts("iter"), is_train, rows.gather(is_val)))
         for (kind, _), val, (batch, step) in zip(lines, is_val, steps, strict=True):
             for each in _with_step(batch, step if self._by_steps else step * np.nan):
                 yield from _as_val_and_train(each) if val else [Rows(with_standard_names(each), kind=kind)]
+
+    def _is_val_marked_train(self, batch: Batch) -> bool:
+        """Some versions mark a val line `train`, if it falls on a step that is logged."""
+        if _is_timed(batch):  # Some models score every train batch.
+            return _has_results(batch) and self._has_plain_train_lines
+        return not all(map(_TRAIN_KEY.fullmatch, batch))
+
+    def _iter_keeps_rising(self, rows: Interleaved, is_train: Array) -> bool:
+        """Whether `iter` counts over the whole run: it rises after a val pass or a new epoch too."""
+        lines = np.hstack([self._tail, [rows.counts("epoch"), rows.counts("iter"), is_train]])
+        epochs, iters, is_train = lines
+        train = np.flatnonzero((is_train > 0) & ~np.isnan(epochs + iters))
+        self._tail = lines[:, train[-1] : train[-1] + 2].copy() if len(train) else self._tail
+        breaks = (np.diff(epochs[train]) > 0) | (np.diff(train) > 1)
+        return bool((np.diff(iters[train]) > 0)[breaks].sum() > breaks.sum() / 2)
 
     def _steps(self, iters: Array, is_train: Array, is_marked_train: Array) -> Array:
         """Each line's step, in a run by steps. A val line's own `iter` is the val set's length."""
@@ -79,11 +101,12 @@ def _with_step(batch: Batch, steps: Array) -> Iterator[Batch]:
         yield rows.without("step") if is_unknown else rows.assign(step=whole(rows["step"]))
 
 
-def _is_val_marked_train(batch: Batch) -> bool:
-    """Some versions mark a val line `train`, if it falls on a step that is logged."""
-    has_results = any(map(_RESULT.fullmatch, batch))
-    is_timed = any("loss" in key.lower() or key == "time" for key in batch)
-    return has_results or not (is_timed or all(map(_TRAIN_KEY.fullmatch, batch)))
+def _has_results(batch: Batch) -> bool:
+    return any(map(_RESULT.fullmatch, batch))
+
+
+def _is_timed(batch: Batch) -> bool:
+    return any("loss" in key.lower() or key == "time" for key in batch)
 
 
 def _as_val_and_train(batch: Batch) -> Iterator[Rows]:
@@ -104,11 +127,3 @@ def type_by_mode(data: RecordDict) -> str | None:
     if mode == "train":
         return "train_iter" if "iter" in data or "cur_iter" in data else None
     return f"{mode}_epoch"
-
-
-def _iter_keeps_rising(rows: Interleaved, is_train: Array) -> bool:
-    """Whether `iter` counts over the whole run: it rises after a val pass or a new epoch too."""
-    epochs, iters = rows.counts("epoch"), rows.counts("iter")
-    train = np.flatnonzero(is_train & ~np.isnan(epochs + iters))
-    breaks = (np.diff(epochs[train]) > 0) | (np.diff(train) > 1)
-    return bool((np.diff(iters[train]) > 0)[breaks].sum() > breaks.sum() / 2)

@@ -1,7 +1,7 @@
 """A log's losses against its steps and epochs. They show whether two logs are of one run."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -87,10 +87,11 @@ class LossCurves:
         return False
 
     def ends_before(self, other: "LossCurves") -> bool:
-        """Whether the other log goes on for longer than this one's usual gap between records."""
+        """Whether the other log reaches the place of this one's next record. Steps may count from 0."""
         return any(
-            theirs[-1] > ours[-1] + np.diff(ours).max(initial=0) + 1
-            for (ours, _), (theirs, _) in self._pairs(other)
+            theirs[-1] >= ours[-1] + np.diff(ours).max(initial=1) + (unit == "step")
+            for unit in ("step", "epoch")
+            for (ours, _), (theirs, _) in self._pairs(other, [unit])
         )
 
     def _endings(self, other: "LossCurves") -> Iterator[tuple[Floats, Floats]]:
@@ -99,11 +100,13 @@ class LossCurves:
             if kind[:3] == their_kind[:3] and min(len(ours.loss), 2) == min(len(theirs.loss), 2):
                 yield ours.loss[-2:], theirs.loss[-2:]
 
-    def _pairs(self, other: "LossCurves") -> list[tuple[tuple[Floats, Floats], tuple[Floats, Floats]]]:
+    def _pairs(
+        self, other: "LossCurves", units: Sequence[str] = ("step", "epoch")
+    ) -> list[tuple[tuple[Floats, Floats], tuple[Floats, Floats]]]:
         """Both logs' positions and losses, for each record type and unit that both have."""
         pairs = []
         for kind in self._curves.keys() & other._curves.keys():
-            for unit in ("step",) if kind == "train_iter" else ("step", "epoch"):
+            for unit in (each for each in units if each == "step" or kind != "train_iter"):
                 ours, theirs = self._against(kind, unit), other._against(kind, unit)
                 if len(ours[0]) and len(theirs[0]):
                     pairs.append((ours, theirs))

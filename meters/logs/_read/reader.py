@@ -45,6 +45,11 @@ class LogReader:
         return self._source.format
 
     @property
+    def is_plain_text(self) -> bool:
+        """Whether the general rule or a pattern has read it."""
+        return isinstance(self._source, TextSource) and self._source.is_plain_text
+
+    @property
     def run_name(self) -> str | None:
         """What a tracker calls the run."""
         source = self._source

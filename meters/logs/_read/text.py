@@ -48,6 +48,10 @@ class TextSource(Source):
         return reader.format if reader else super().format
 
     @property
+    def is_plain_text(self) -> bool:
+        return bool(self._by_pattern or self._plain.chosen)
+
+    @property
     def parts(self) -> Sequence[Part]:
         if self._by_pattern:
             return self._by_pattern.parts

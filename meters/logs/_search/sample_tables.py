@@ -11,7 +11,7 @@ _POSITION = re.compile(r"(?i)epoch|step|iter|update|batch")
 _SERIES = re.compile(r"(?i)phase|split|mode|stage|rank|fold|seed|run.*|name|tag|key|metric|event_name")
 _METRIC = re.compile(
     r"(?i)loss|acc|err|ppl|perplexity|grad|learning_rate|^lr|^value$|^(?:train|val|eval|test)"
-    r"|top_?[15]|dice|iou|f1|auc|map|psnr|bleu|wer"
+    r"|top_?[15]|dice|iou|f1|auc|map|psnr|bleu|wer|mse|mae|nll|elbo"
 )
 _OF_A_SAMPLE = re.compile(
     r"(?i)(?:(?:y|true|gold|model|generated|predicted|input|target)_)?"
@@ -20,6 +20,7 @@ _OF_A_SAMPLE = re.compile(
     r"|(?:sample|example|item)_(?:id|idx|index)"
 )
 _MIN_SPACES_IN_PROSE = 3
+_TIME_OF_DAY = re.compile(r"[0-9]:[0-9]{2}:[0-9]{2}")
 
 Row = dict[str, Any]
 
@@ -28,10 +29,11 @@ def names_a_position(name: str) -> bool:
     return bool(_POSITION.search(name))
 
 
-def is_log_table(rows: Sequence[Row]) -> bool:
+def is_log_table(rows: Sequence[Row], *, is_named_so: bool = False) -> bool:
     """Samples show two of three signs: they have no metric, they describe an input, they share a position.
 
-    A log may show one: its metric has a rare name, it quotes a generation, or it counts only epochs.
+    A log may show one: its metric has a rare name, it quotes a generation, or it counts only epochs. One that
+    is named as a log needs only a position.
     """
     if any("_type" in row or "log_history" in row for row in rows) or any(map(_holds_a_history, rows[:1])):
         return True
@@ -42,6 +44,8 @@ def is_log_table(rows: Sequence[Row]) -> bool:
     if not counted:  # A loss with no position is read, so that it is reported.
         has_loss = any("loss" in key and _is_number(x) for row in rows for key, x in row.items())
         return has_loss and not _describe_inputs(rows, keys)
+    if is_named_so:
+        return True
     has_metric = any(_is_number(row[key]) for row in counted for key in row.keys() & metrics)
     places = [*positions, *filter(_SERIES.fullmatch, keys)]
     share_positions = len({str(list(map(row.get, places))) for row in counted}) <= len(counted) / 2
@@ -70,7 +74,11 @@ def _describe_inputs(rows: Sequence[Row], keys: set[str]) -> bool:
 
 
 def _is_prose(value: Any) -> bool:
-    return isinstance(value, str) and value.count(" ") >= _MIN_SPACES_IN_PROSE
+    return (
+        isinstance(value, str)
+        and value.count(" ") >= _MIN_SPACES_IN_PROSE
+        and not _TIME_OF_DAY.search(value[:40])
+    )
 
 
 def _is_number(value: Any) -> bool:

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -21,6 +22,9 @@ _WINDOW = 2**17
 _WINDOWS = 8  # Spread evenly over a large file, from its start to its end.
 _MAX_ROWS = 100
 _DATA_NAME = re.compile(r"(?i)generat|predict|preds|sample|completion")
+_LOG_NAME = re.compile(
+    r"(?i)(?<![a-z])(?:metrics?|stats|logs?|history|progress|scalars|loss(?:es)?)(?![a-z])"
+)
 _ARRAY_START = re.compile(r"\s*\[\s*(?=\{)")
 _NEXT_ROW = re.compile(r"[\s,]*")
 _COUNTER_OR_LOSS = re.compile(r"(?i)(?:loss|epoch|step|iter)\w{0,20}\W{1,4}[0-9]")
@@ -54,11 +58,13 @@ def _has_the_content_of_a_log(path: str, patterns: Patterns) -> bool:
     lines = _first_lines(reader)
     if not any(map(bytes.strip, lines)):
         return True
+    name = os.path.basename(path)
+    is_log = partial(is_log_table, is_named_so=bool(_LOG_NAME.search(name)) and not _DATA_NAME.search(name))
     if delimiter := detect_delimiter(lines):
-        return not (table := _csv_rows(lines, delimiter)) or is_log_table(table)
+        return not (table := _csv_rows(lines, delimiter)) or is_log(table)
     if (rows := _json_rows(lines)) is not None:
         later = (_json_rows(window[-_MAX_ROWS:]) or [] for window in _later_windows(reader))
-        return is_log_table(rows) or any(map(is_log_table, later))
+        return is_log(rows) or any(map(is_log, later))
     if find.is_named_as_a_table(path):
         return reader.bytes.damage is not None
     # Text is dismissed only to save time, so where there is little of it, the reader decides.

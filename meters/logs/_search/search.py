@@ -133,8 +133,10 @@ def _try_to_read(path: str, options: ReadOptions) -> ReadFile | Unread:
 
 def _only_one(path: str, found: Sequence[ReadFile | Problem]) -> ReadFile:
     logs = [each for each in found if isinstance(each, ReadFile)]
-    if len(logs) == 1:
-        return logs[0]
+    # A folder that has one log of its own is that run's, whatever else was printed or tracked in it.
+    own = [each for each in logs if not each.reader.is_plain_text and each.reader.run_name is None]
+    if len(own or logs) == 1:
+        return (own or logs)[0]
     if not logs:
         problems = [f"; {each.file}: {each.reason}" for each in found[:1] if isinstance(each, Problem)]
         raise IsADirectoryError(errno.EISDIR, f"This {_no_log_in(path)}{''.join(problems)}", path)

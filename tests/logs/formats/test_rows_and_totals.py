@@ -6,7 +6,8 @@ import math
 import pytest
 from torch.utils.tensorboard import SummaryWriter
 
-from meters import MetersWarning, read_log
+from meters import MetersWarning, read_log, read_runs
+from meters.logs._follow import LogFollower
 from tests.support import lines
 
 
@@ -179,3 +180,52 @@ def test_detectron2s_events_give_the_records_of_its_json(read, tmp_path):
 def test_an_empty_cell_of_a_transformers_table_is_no_key(read):
     log = read("epoch,step,loss,learning_rate,eval_loss,eval_runtime\n0.5,10,2.0,0.1,,\n0.5,10,,,2.5,1.0\n")
     assert log.counts == {"train_iter": 1, "val_epoch": 1}
+
+
+def test_llama_factorys_last_evaluation_may_count_its_own_batches(read):
+    evaluation = factory_row(5, eval_loss=0.5) | {"total_steps": 5, "epoch": 1.0}
+    log = read(lines(*FACTORY, factory_row(25, loss=1.0), factory_row(25), evaluation))
+    assert (log.check(stale=0).status, log.summary()["best"][0]["step"]) == ("finished", 25)
+
+
+def test_a_row_with_its_own_loss_is_not_long_form(read):
+    log = read("epoch,train_loss,val_loss,metric,value\n1,2.5,3.5,accuracy,0.5\n")
+    assert values(log, "val_epoch", "loss") == [(3.5,)]
+
+
+def test_long_form_runs_that_begin_late_or_only_validate_stay_apart(read, tmp_path):
+    def text(*tags):
+        rows = [(run, step, tag) for run in (1, 2) for tag in tags for step in (100, 101, 102)]
+        return "run,step,tag,value\n" + "".join(f"r{run},{x},{tag},{run}.{x}\n" for run, x, tag in rows)
+
+    (tmp_path / "both.csv").write_text(text("train/loss", "val/loss"))
+    table = read_runs(tmp_path / "both.csv", stale=0).table()
+    assert (list(table["best"]), set(table["status"])) == ([1.1, 2.1], {"ended"})
+    bests = read(text("val/loss")).summary()["best"]
+    assert [(each["name"], each["value"]) for each in bests] == [("r1", 1.1), ("r2", 2.1)]
+
+
+def test_long_form_times_may_be_in_milliseconds(read):
+    log = read("key,value,step,timestamp\nloss,1.5,1,1700000000500\n")
+    assert values(log, "train_iter", "timestamp") == [(1_700_000_000.5,)]
+
+
+def test_in_an_object_of_lists_a_null_is_absent_and_a_single_epoch_is_no_position(read):
+    log = read('{"train_loss": [3.0, 2.0, 1.0], "val_loss": [null, 2.5, null], "epoch": 3}')
+    assert values(log, "val_epoch", "epoch", "loss") == [("2", 2.5)]
+    assert (log.counts["train_epoch"], log.summary()["nonfinite"]) == (3, {})
+
+
+def test_mmcv_train_lines_that_all_have_a_score_stay_train(read):
+    train = [{"mode": "train", "epoch": 1, "iter": x, "loss": 0.5, "mAP": 0.9} for x in (10, 20)]
+    log = read(lines(*train, {"mode": "val", "epoch": 1, "iter": 5, "mAP": 0.3}))
+    assert (log.counts, log.summary()["best"][0]["value"]) == ({"train_iter": 2, "val_epoch": 1}, 0.3)
+
+
+def test_a_growing_mmcv_log_by_steps_gets_its_step(tmp_path):
+    follower = LogFollower(str(path := tmp_path / "log"))
+    for step in range(1, 8):
+        with open(path, "a") as file:
+            file.write(lines({"mode": "train", "epoch": step // 4 + 1, "iter": step, "loss": 0.5}))
+        view = follower.poll(None)
+    assert view.position.step == 7

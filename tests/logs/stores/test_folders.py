@@ -10,6 +10,7 @@ from meters import MetersWarning, read_log, read_runs
 from meters._cli import main
 from meters.logs import Log, Runs
 from meters.logs._files.byte_reader import ByteReader
+from meters.logs._watch import LogWatcher
 from tests.support import quiet, write_run
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\nMemoryError: no room\n'
@@ -112,6 +113,69 @@ def test_an_earlier_attempts_crash_is_not(tmp_path):
     assert read_log(tmp_path).check().status == "running"
 
 
+def table(steps, loss=loss_at):
+    return "step,loss\n" + "".join(f"{step},{loss(step)}\n" for step in steps)
+
+
+def plain(steps, loss=loss_at):
+    return "".join(f"step {step} | loss {loss(step):.2f}\n" for step in steps)
+
+
+def statuses(folder):
+    return {name: log.check(stale=0).status for name, log in read_runs(folder).items()}
+
+
+@pytest.mark.parametrize("write_log", [table, plain])
+def test_an_old_checkpoint_hides_no_log_that_goes_further(tmp_path, write_log):
+    later = write_log(range(10, 160, 10), lambda step: loss_at(step) if step < 100 else float("nan"))
+    write(tmp_path, {"checkpoint-50/trainer_state.json": state(range(10, 60, 10)), "train.log": later})
+    assert list(statuses(tmp_path).values()) == ["diverged"]
+
+
+def test_among_seeds_that_print_alike_a_crash_goes_by_the_name_or_to_none(tmp_path):
+    seeds = {f"seed{n}.csv": table(range(1, 20), lambda x, n=n: loss_at(x) + n / 1e6) for n in range(3)}
+    write(tmp_path / "named", seeds | {"seed1.log": plain(range(1, 20)) + TRACEBACK})
+    assert statuses(tmp_path / "named") == {"seed0": "ended", "seed1": "crashed", "seed2": "ended"}
+    write(tmp_path / "unnamed", seeds | {"slurm-1.out": plain(range(1, 20)) + TRACEBACK})
+    assert [name for name, x in statuses(tmp_path / "unnamed").items() if x == "crashed"] == ["slurm-1.out"]
+
+
+def test_a_similar_log_from_long_ago_is_another_run(tmp_path):
+    output = plain(range(1, 20), lambda step: 0.95 * loss_at(step)) + TRACEBACK
+    write(tmp_path, {"old/metrics.csv": table(range(1, 20)), "train.log": output})
+    os.utime(tmp_path / "old/metrics.csv", (1e9, 1e9))
+    assert statuses(tmp_path) == {"old": "ended", "train.log": "crashed"}
+
+
+def test_a_longer_table_with_the_same_seed_is_another_run(tmp_path):
+    short = json_lines({"step": step, "loss": loss_at(step)} for step in range(1, 10))
+    write(tmp_path, {"short.jsonl": short, "long.csv": table(range(1, 20))})
+    assert len(read_runs(tmp_path)) == 2
+
+
+def test_a_crash_before_the_last_epoch_is_an_earlier_attempts(tmp_path):
+    output = plain(range(1, 10)).replace("step", "epoch") + TRACEBACK
+    write(tmp_path, {"metrics.csv": table(range(1, 11)).replace("step", "epoch"), "slurm-1.out": output})
+    assert list(statuses(tmp_path).values()) == ["ended"]
+
+
+def test_a_folder_with_one_log_beside_printed_ones_is_that_run(tmp_path):
+    ranks = {f"log_rank{n}.txt": plain(range(1, 20), lambda x, n=n: (n + 2) * loss_at(x)) for n in range(3)}
+    write(tmp_path, {"metrics.csv": table(range(1, 20))} | ranks)
+    assert read_log(tmp_path).summary()["format"] == "CSV"
+
+
+def test_watch_parts_two_logs_that_only_began_alike(tmp_path):
+    watcher = LogWatcher([str(tmp_path)], None)
+    write(tmp_path, {"a.csv": table(range(1, 6)), "b.log": plain(range(1, 6))})
+    assert len(watcher.poll()) == 1
+    write(
+        tmp_path, {"a.csv": table(range(1, 20)), "b.log": plain(range(1, 20), lambda x: loss_at(x) + (x > 5))}
+    )
+    watcher.poll()
+    assert len(watcher.poll()) == 2
+
+
 ROWS = range(3000)
 NO_LOGS = {
     "generations.jsonl": json_lines({"step": n, "prompt": PROSE.format(n), "reward": 0.5} for n in ROWS),
@@ -142,6 +206,9 @@ LOGS = {
     "titled.csv": "My results\n\nEpoch;Loss\n1;0,5\n2;0,4\n",
     "quotes.jsonl": json_lines({"step": n, "loss": 0.5, "text": PROSE.format(n)} for n in range(9)),
     "long.jsonl": json_lines({"step": n // 9, "tag": f"k{n % 9}", "value": 0.5} for n in range(90)),
+    "dated.csv": "time,epoch,loss\n"
+    + "".join(f"Mon Jan 1 10:00:{n:02} 2024,{n // 9 + 1},0.5\n" for n in range(50)),
+    "metrics.jsonl": json_lines({"step": n, "reward": 0.5, "completion": PROSE.format(n)} for n in range(9)),
     "history.json": json.dumps({"loss": [2.0, 1.0], "val_loss": [3.0, 2.0]}),
     "layers.jsonl": json_lines({"layer": n, "width": 8} for n in range(20_000))
     + json_lines({"step": n, "fid": 0.5} for n in range(9)),
