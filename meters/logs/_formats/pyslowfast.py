@@ -68,7 +68,7 @@ def is_meters_record(data: RecordDict) -> bool:
 
 def declared_type(data: RecordDict) -> str | None:
     """The record type that the dict itself names, if any. Forks write `train_iter_ssl` or `Val_iter`."""
-    if "_v" in data and type(data.get("_type")) is str and data["_type"] in MODEL_OF_TYPE:
+    if type(data.get("_type")) is str and data["_type"] in MODEL_OF_TYPE:
         return str(data["_type"])
     given = data.get("_type", data.get("split"))
     match = _TYPE.fullmatch(given.lower()) if isinstance(given, str) else None

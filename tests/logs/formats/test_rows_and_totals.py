@@ -7,6 +7,7 @@ import pytest
 from torch.utils.tensorboard import SummaryWriter
 
 from meters import MetersWarning, read_log, read_runs
+from meters._cli import main
 from meters.logs._follow import LogFollower
 from tests.support import lines
 
@@ -229,3 +230,13 @@ def test_a_growing_mmcv_log_by_steps_gets_its_step(tmp_path):
             file.write(lines({"mode": "train", "epoch": step // 4 + 1, "iter": step, "loss": 0.5}))
         view = follower.poll(None)
     assert view.position.step == 7
+
+
+@pytest.mark.parametrize(
+    ("rows", "status"), [(FACTORY, "stopped"), ([*FACTORY, factory_row(25)], "finished")]
+)
+def test_an_exported_log_keeps_its_total_and_its_end(tmp_path, rows, status):
+    (tmp_path / "log").write_text(lines(*rows))
+    assert main(["export", str(tmp_path / "log"), "-o", str(tmp_path / "clean.jsonl")]) == 0
+    exported = read_log(tmp_path / "clean.jsonl")
+    assert (exported.check(stale=0).status, exported.counts) == (status, read_log(tmp_path / "log").counts)
