@@ -70,6 +70,8 @@ def declared_type(data: RecordDict) -> str | None:
     """The record type that the dict itself names, if any. Forks write `train_iter_ssl` or `Val_iter`."""
     if type(data.get("_type")) is str and data["_type"] in MODEL_OF_TYPE:
         return str(data["_type"])
+    if data.get("_type") in ("run_start", "run_end"):  # As `meters export` writes those of other formats.
+        return str(data["_type"])
     given = data.get("_type", data.get("split"))
     match = _TYPE.fullmatch(given.lower()) if isinstance(given, str) else None
     kind = match and f"{match[1]}_{match[2].replace('final', 'epoch')}"

@@ -2,6 +2,7 @@
 
 import pytest
 
+from meters import read_log
 from meters._cli import main
 from tests.logs.plain.helpers import by_epoch, column
 
@@ -91,3 +92,10 @@ def test_a_crash_after_the_last_log_point_is_no_finish(read):
 def test_a_loss_that_stays_nan_has_diverged(read):
     log = read(steps(range(1, 30), 500) + "".join(f"step {step}/500 loss nan\n" for step in range(30, 60)))
     assert log.check().status == "diverged"
+
+
+@pytest.mark.parametrize(("last", "status"), [(400, "finished"), (300, "stopped")])
+def test_an_export_keeps_the_status(tmp_path, last, status):
+    (tmp_path / "job.out").write_text(steps(range(0, last + 1, 100), 500))
+    main(["export", str(tmp_path / "job.out"), "-o", str(tmp_path / "job.jsonl")])
+    assert read_log(tmp_path / "job.jsonl").check(stale=0).status == status
