@@ -131,7 +131,7 @@ def test_a_line_for_each_class_is_no_val_set(read):
     assert column(log, "val_epoch", "acc") == ACC
 
 
-@pytest.mark.parametrize(("name", "key"), [("l_pix", "loss_pix"), ("G_GAN", "g_GAN_loss")])
+@pytest.mark.parametrize(("name", "key"), [("l_pix", "loss_pix"), ("G_GAN", "G_GAN_loss")])
 def test_image_models_mark_a_loss_by_a_letter(read, name, key):
     assert column(read(by_epoch(f"(iters: {{e}}00) {name}: {{t}}")), "train_iter", key) == TRAIN
 

@@ -38,6 +38,7 @@ def first_record(read, text):
         ("speed: 120.5 samples/s lr: 0.1", {"speed": 120.5, "lr": 0.1}),
         ("Learning Rate: 1e-4, Grad Norm: 2.5", {"lr": 1e-4, "grad_norm": 2.5}),
         ("bbox_mAP: 0.3, BLEU-4 31.5, Prec@1 7", {"bbox_mAP": 0.3, "BLEU-4": 31.5, "prec@1": 7}),
+        ("ROUGE_L: 0.3, Box_Loss 2", {"ROUGE_L": 0.3, "box_loss": 2}),
         ("top 1 acc: 0.5, top 5 acc: 0.75", {"top1_acc": 0.5, "top5_acc": 0.75}),
         ("Accuracy: 9800/10000 (98%)", {"accuracy": 98}),
         ("accuracy: 25/100=0.25", {"accuracy": 0.25}),

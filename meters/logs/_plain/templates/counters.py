@@ -16,14 +16,14 @@ _WORDS: dict[CounterWord, str] = {
     "batch": r"(?:mini-?)?batch(?:es)?",
 }
 _NAMED = re.compile(
-    r"(?i)(?<![\w/@.])(?:(?:cur|current)[ _]|train_)?(?:"
+    r"(?i)(?<![\w/@.])(?<!^0-)(?:(?:cur|current)[ _]|train_)?(?:"
     + "|".join(f"(?P<{word}>{spellings})" for word, spellings in _WORDS.items())
     + r""")(?:[ _](?:idx|index|id|no\.?|num|number))?["']?[ :=#\[(_-]{0,4}["']?"""
     r"(?P<count>0)(?:(?:[\])]? ?(?:/|of|out of) ?\[?| ?\|(?=0\]))(?P<total>0))?"
     r"(?![\w%]|:0:|/0| m?s\b(?![:=]))[\])]?"
 )
 _NUMBER_FIRST = re.compile(
-    r"(?i)(?:^|(?<=[|\[(,:])|(?<=after ))(?P<count>0)(?:/(?P<total>0)|-?th|st|nd|rd)? ?"
+    r"(?i)(?:^|(?<=[|\[(,:])|(?<=after ))(?P<count>0)(?:/(?P<total>0)|-?th|st|nd|rd)?[ -]?"
     r"(?:(?P<epoch>epochs?)|(?P<batch>batch(?:es)?)|(?P<step>steps?|iter(?:ation)?s?))\b(?! ?[:=]? ?0)"
 )
 # These make the word a setting or a unit: `best epoch 3`, `time per step: 0.2`.
@@ -32,7 +32,7 @@ _OTHER_MEANING = re.compile(
     r"|warmup|next|last|since|from|every|skipped|nan|remaining) $"
 )
 _UNNAMED_EPOCH = re.compile(
-    r"\[(?P<count>0)(?:/(?P<total>0))?\] ?(?=[\[(]0/0)"  # [3/90][100/391]
+    r"\[(?P<count>0)(?:/(?P<total>0))?\],? ?(?=[\[(]0/0)"  # [3/90][100/391]
     r"|^\[(?P<first>0),(?=0\])"  # [3, 2000]
 )
 _FRACTION = re.compile(r"(?<![\w/.])(?P<count>0) ?/(?P<total>0)(?![\w/])(?P<percent> ?\(0%\))?")

@@ -62,7 +62,7 @@ def name_of(words: Sequence[str], *, keeps_case: bool = False) -> Name:
         phase = phase or word_phase
         is_filler = _FILLER.fullmatch(rest)
         if rest and not is_filler and not (phase and rest == "data" and word is words[-1] and kept):
-            kept.append(rest if keeps_case else "".join(map(_lower_initial, _PARTS.split(rest))))
+            kept.append(rest if keeps_case else _lower_initials(rest))
     text = "_".join(kept)
     return Name(phase, _STANDARD.get(text.lower(), text))
 
@@ -85,8 +85,13 @@ def _split_phase(word: str) -> tuple[str | None, str]:
     return None, "".join(parts)
 
 
-def _lower_initial(part: str) -> str:
-    return part.lower() if part[1:] == part[1:].lower() else part
+def _lower_initials(word: str) -> str:
+    """`Box_Loss` is `box_loss`, but `ROUGE_L` and `bbox_mAP` stay."""
+    parts = _PARTS.split(word)
+    return "".join(
+        part.lower() if part[1:] == part[1:].lower() and (len(part) > 1 or len(parts) == 1) else part
+        for part in parts
+    )
 
 
 def is_main_loss(name: str) -> bool:

@@ -36,11 +36,12 @@ def _aliases(*pairs: tuple[str, str | Callable[[re.Match[str]], str]]) -> list[A
 
 _DETECTRON_NAMES = {"time": "dt", "data_time": "dt_data", "memory": "gpu_mem", "max_mem": "gpu_mem"}
 _LOSS_VALUE = re.compile(r"(?i)loss[\w ]{0,24}\W{1,4}0")
+_VAL_LINE = re.compile(r"(?i)\W*(?:val|test|eval|dev)")
 _POSITION_VALUE = re.compile(r"(?i)(?:epoch|step|iter(?:ation)?)\W{0,4}0")
 _MEBIBYTES = (r"\bmemory:0", "memory:0MiB")
 
 GENERAL = Writer("plain text")
-# In a file that names no loss, these are it. Elsewhere a `cost` is more often a time.
+# In a file that names no train loss, these are it. Elsewhere a `cost` is more often a time.
 _OTHER_LOSSES = _aliases(
     (
         r"(?i)(?<![a-z])(?<!time.)(?<!batch.)(?:xent|cross.?entropy|nll|cost)(?=[ :=]{1,3}0(?! ?m?s|:| min))",
@@ -162,7 +163,10 @@ def detect_writer(shapes: Sequence[Shape]) -> Writer:
         if any(marker.search(shape.text) for shape in shapes):
             return writer
     repeated = [shape.text for shape in shapes if shape.count > 1]
-    return _general(any(map(_LOSS_VALUE.search, repeated)), any(map(_POSITION_VALUE.search, repeated)))
+    return _general(
+        any(_LOSS_VALUE.search(text) and not _VAL_LINE.match(text) for text in repeated),
+        any(map(_POSITION_VALUE.search, repeated)),
+    )
 
 
 @cache  # Templates are cached by their writer.
