@@ -65,3 +65,8 @@ def test_runs_whose_lines_differ_keep_the_epoch_in_which_they_meet(read):
     first = by_epoch("small Epoch {e}: Loss = {t}", epochs=(1, 2, 3, 1))
     log = read(first + by_epoch("large Epoch {e}: Loss = {v}"))
     assert column(log, "train_epoch", "loss") == [0.9, 0.8, 0.7, 0.6, *VAL]
+
+
+def test_words_before_a_line_are_not_stray_if_most_lines_have_some(read):
+    others = "".join(f"{word} step 9 loss 5.5\n" for word in ("ant", "bee", "cat", "dog"))
+    assert column(read(by_epoch("step {e} loss {t}") + others), "train_iter", "step") == [1, 2, 3]

@@ -1,6 +1,7 @@
 """Gives names to the numbers of the shapes that repeat."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
@@ -13,11 +14,13 @@ from meters.logs._plain.templates import names
 from meters.logs._plain.templates.template import Template, read_template
 from meters.logs._plain.templates.writers import Writer
 
+_TRAINING_WORD = re.compile(r"(?i)loss|cost|acc|ep|step|iter|batch|train|val|test|dev|:0|=0")
+_ASIDE = Template(why_unread="it occurs only once")
 _MOST_NAME_VARIANTS = 32  # Of a name with a number in it, such as `top1`. With more, it is a file or an ID.
 
 
 def find_series(shapes: Sequence[Shape], writer: Writer, unread: Unread) -> Found:
-    printed = [read_template(shape.text, writer) for shape in shapes]
+    printed = [read_template(shape.text, writer) if _may_matter(shape) else _ASIDE for shape in shapes]
     templates = _without_stray_words(printed, shapes)
     counts: defaultdict[Hashable, int] = defaultdict(int)
     for shape, template in zip(shapes, templates, strict=True):
@@ -41,6 +44,11 @@ def find_series(shapes: Sequence[Shape], writer: Writer, unread: Unread) -> Foun
     return Found([each for each in joined if each.values], [each for each in joined if not each.values])
 
 
+def _may_matter(shape: Shape) -> bool:
+    """A quick test, which spares the work on each line of a data set or of generated samples."""
+    return shape.count > 1 or bool(_TRAINING_WORD.search(shape.text))
+
+
 def _without_stray_words(templates: list[Template], shapes: Sequence[Shape]) -> list[Template]:
     """A line may have a mark such as `[best]` before it, or what another process printed."""
 
@@ -48,11 +56,14 @@ def _without_stray_words(templates: list[Template], shapes: Sequence[Shape]) -> 
         fields = tuple((field.phase, field.name) for field in template.fields)
         return template.is_bar, fields, tuple(counter.word for counter in template.counters)
 
-    openings = {
-        meaning(template): template.opening
+    usual = {
+        meaning(template): (template.opening, shape.count)
         for shape, template in zip(shapes, templates, strict=True)
         if shape.count > 2 and template.counters and not template.why_unread
     }
+    # If most such lines have words of their own, those words mean something.
+    once = Counter(meaning(each) for shape, each in zip(shapes, templates, strict=True) if shape.count == 1)
+    openings = {key: opening for key, (opening, count) in usual.items() if once[key] <= count}
     return [
         template._replace(opening=openings[meaning(template)], why_unread=None)
         if (shape.count == 1 or template.why_unread) and meaning(template) in openings
