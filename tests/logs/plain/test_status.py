@@ -22,6 +22,9 @@ def steps(numbers, total):
         (steps(range(0, 401, 100), 500), "finished"),
         (steps(range(0, 301, 100), 500), "stopped"),
         (steps(range(100, 501, 100), 550), "finished"),
+        (steps(range(200, 401, 100), 500), "ended"),
+        (by_epoch("Epoch {e}/10 loss {t}", epochs=(7, 8, 9)), "ended"),
+        (by_epoch("Epoch {e}/10 loss {t}", epochs=(6, 7, 8)), "stopped"),
         (steps(range(100, 201, 100), 200) + steps(range(100, 301, 100), 500), "stopped"),
         (by_epoch("Epoch {e}/35 loss {t}", epochs=(10, 20, 30)), "finished"),
         (by_epoch("Epoch {e}/40 loss {t}", epochs=(10, 20, 30)), "stopped"),
@@ -38,7 +41,7 @@ def steps(numbers, total):
             "stopped",
         ),
     ],
-    ids=range(19),
+    ids=range(22),
 )
 def test_the_totals_give_the_status(read, text, status):
     assert read(text).check(stale=0).status == status

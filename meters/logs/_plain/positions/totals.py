@@ -29,6 +29,21 @@ class Start(NamedTuple):
     max_steps: int
 
 
+def without_unsure_totals(tables: Sequence[Series]) -> list[Series]:
+    """A resumed job's output doesn't show whether it counts from 0, so `Epoch 9/10` may be its last."""
+    train = max((each for each in tables if each.is_train), key=len, default=None)
+    unsure = [
+        f"{key}_total" for key in ("epoch", "step") if train and _may_end_one_short(train.first_rank(), key)
+    ]
+    return [table.with_position(*unsure) for table in tables]
+
+
+def _may_end_one_short(series: Series, key: str) -> bool:
+    counts = series.get(key)
+    stride = usual_stride(counts)
+    return bool(0 < stride < counts.min() and series.get(f"{key}_total")[-1] - counts[-1] == stride)
+
+
 def starts(tables: Sequence[Series]) -> Iterator[Start]:
     for table in tables:
         if table.is_train and table.granularity == "iter":

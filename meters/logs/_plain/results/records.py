@@ -37,6 +37,7 @@ def keys_of(series: Series) -> list[str]:
 
 
 def to_records(tables: Sequence[Series], shapes: Sequence[Shape]) -> Iterator[RecordBatch]:
+    tables = totals.without_unsure_totals(tables)
     for order, line, max_steps in totals.starts(tables):
         yield _batch("run_start", np.array([order]), np.array([line]), {"max_steps": np.array([max_steps])})
     for table in tables:
