@@ -70,3 +70,9 @@ def test_runs_whose_lines_differ_keep_the_epoch_in_which_they_meet(read):
 def test_words_before_a_line_are_not_stray_if_most_lines_have_some(read):
     others = "".join(f"{word} step 9 loss 5.5\n" for word in ("ant", "bee", "cat", "dog"))
     assert column(read(by_epoch("step {e} loss {t}") + others), "train_iter", "step") == [1, 2, 3]
+
+
+def test_a_line_with_something_run_on_amid_its_like_is_no_summary(read):
+    usual = [f"Epoch {{e}} Loss {{t}}{n}" for n in range(3)]
+    log = read(by_epoch(*usual, "Epoch {e} Loss {v} allocated 12", *usual))
+    assert log.counts == {"train_iter": 21}

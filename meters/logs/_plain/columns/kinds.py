@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from meters.logs._plain.arrays import Ints, changes, mostly, run_lengths
+from meters.logs._plain.arrays import Ints, Timeline, changes, mostly, run_lengths
 from meters.logs._plain.columns.series import Series, Unread, train_order
 from meters.logs._plain.lines.shapes import Shape
 from meters.logs._plain.positions.steps import has_summary
@@ -44,7 +44,7 @@ def _train_granularity(series: Series, train: Sequence[Series]) -> str | None:
         return "iter"
     if "epoch" not in series.position:
         return "iter" if {"step", "iter"} & series.position.keys() else None
-    if _has_several_per_epoch(series):
+    if _has_several_per_epoch(series) or _is_amid_its_like(series, train):
         return "iter"
     if "iter" in series.position:
         is_end = (series.get("iter") == series.get("iter_total")).all()
@@ -52,7 +52,7 @@ def _train_granularity(series: Series, train: Sequence[Series]) -> str | None:
     if "step" in series.position and not series.template.is_bar:
         # A summary has a step too, where the lines for iterations have one.
         is_summary = any(each is not series and _has_several_per_epoch(each) for each in train)
-        return "epoch" if is_summary or _is_once_in_every_epoch(series) else "iter"
+        return "epoch" if is_summary else "iter"
     return "epoch"
 
 
@@ -83,12 +83,21 @@ def _has_several_per_epoch(series: Series) -> bool:
     return mostly(lengths[: max(len(lengths) - 1, 1)] > 1) or bool(lengths.sum() > 2 * len(lengths))
 
 
-def _is_once_in_every_epoch(series: Series) -> bool:
-    """With the same number of steps between them."""
-    rank = series.first_rank()
-    steps = rank.get("step")
-    return len(rank) > 2 and bool(
-        (np.diff(rank.get("epoch")) == 1).all() and (steps[1:] - steps[:-1] == steps[0]).all()
+def _is_amid_its_like(series: Series, train: Sequence[Series]) -> bool:
+    """A line with something more at its end is no summary if the usual lines go on in its epoch."""
+    alike = (
+        each
+        for each in train
+        if each is not series
+        and each.template.counters == series.template.counters
+        and each.template.opening == series.template.opening
+    )
+    return any(
+        _has_several_per_epoch(each)
+        and mostly(
+            Timeline([(each.order, each.get("epoch"))]).at_or_after(series.order) == series.get("epoch")
+        )
+        for each in alike
     )
 
 

@@ -53,7 +53,10 @@ def _add(
         _, in_other, in_series = np.intersect1d(theirs, ours, return_indices=True)
         if not mostly(~_are_same(other.values[keys[0]][in_other], series.values[keys[0]][in_series])):
             continue
-        if 2 * len(in_series) < len(series):  # By chance, as where one run ends and another begins.
+        is_uncounted = series.granularity == "iter" and {"step", "iter"}.isdisjoint(series.position)
+        is_alike = is_uncounted and series.template.opening == other.template.opening
+        # Or they meet by chance, as where one run ends and another begins.
+        if is_alike or 2 * len(in_series) < len(series):
             earlier[index] = concatenate([other, series])
             return [series]
         label = [word for word in series.template.opening if word not in other.template.opening]
@@ -73,8 +76,13 @@ def _is_another_loop(series: Series, main: Series) -> bool:
     if not (series.is_train and series.granularity == "iter" and "loss" in series.values):
         return False
     # Unlike another run's, whose lines may have changed.
-    epochs = Timeline([(main.order, np.nan_to_num(main.get("epoch")))]).at_or_before(series.order)
-    is_among = mostly((epochs == np.nan_to_num(series.get("epoch"))) & (series.order < main.order[-1]))
+    epochs, own = (
+        Timeline([(main.order, np.nan_to_num(main.get("epoch")))]),
+        np.nan_to_num(series.get("epoch")),
+    )
+    before, after = epochs.at_or_before(series.order), epochs.at_or_after(series.order)
+    is_alone = changes(main.order.searchsorted(series.order))
+    is_among = mostly(((before == own) | ((after == own) & is_alone)) & ~np.isnan(before + after))
     counts_otherwise = any((key in series.position) != (key in main.position) for key in ("step", "iter"))
     ours, theirs = series.get("iter_total")[0], main.get("iter_total")[0]
     return is_among and (counts_otherwise or bool(abs(ours - theirs) > 0))

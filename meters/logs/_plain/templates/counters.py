@@ -18,7 +18,7 @@ _WORDS: dict[CounterWord, str] = {
 _NAMED = re.compile(
     r"(?i)(?<![\w/@.])(?<!^0-)(?:(?:cur|current)[ _]|train_)?(?:"
     + "|".join(f"(?P<{word}>{spellings})" for word, spellings in _WORDS.items())
-    + r""")(?:[ _](?:idx|index|id|no\.?|num|number))?["']?[ :=#\[(_-]{0,4}["']?"""
+    + r""")(?:[ _](?:is|idx|index|id|no\.?|num|number))?["']?[ :=#\[(_-]{0,4}["']?"""
     r"(?P<count>0)(?:(?:[\])]? ?(?:/|of|out of) ?\[?| ?\|(?=0\]))(?P<total>0))?"
     r"(?![\w%]|:0:|/0| m?s\b(?![:=]))[\])]?"
 )
