@@ -110,7 +110,14 @@ def test_val_values_are_read_only_where_their_names_are_sure(read, line, val):
 
 @pytest.mark.parametrize("name", ["xent", "cost", "cross_entropy"])
 def test_a_file_that_names_no_loss_may_call_it_otherwise(read, name):
-    assert column(read(by_epoch(f"Step {{e}}; {name}: {{t}}")), "train_iter", "loss") == TRAIN
+    assert (
+        column(
+            read(by_epoch(f"Step {{e}}; {name}: {{t}}", "Saved to loss_weight_1/{e}.pt")),
+            "train_iter",
+            "loss",
+        )
+        == TRAIN
+    )
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def _aliases(*pairs: tuple[str, str | Callable[[re.Match[str]], str]]) -> list[A
 
 
 _DETECTRON_NAMES = {"time": "dt", "data_time": "dt_data", "memory": "gpu_mem", "max_mem": "gpu_mem"}
-_LOSS_VALUE = re.compile(r"(?i)loss[\w ]{0,24}\W{1,4}0")
+_LOSS_VALUE = re.compile(r"""(?i)loss(?!.?weight)[\w ]{0,24}[ :=,|"'(\[]{1,4}0""")
 _VAL_LINE = re.compile(r"(?i)\W*(?:val|test|eval|dev)")
 _POSITION_VALUE = re.compile(r"(?i)(?:epoch|step|iter(?:ation)?)\W{0,4}0")
 _MEBIBYTES = (r"\bmemory:0", "memory:0MiB")
