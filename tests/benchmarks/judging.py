@@ -113,7 +113,7 @@ def peak_memory(work):
 
 def show_growth(small, large):
     """`large` does ten times the work of `small`."""
-    seconds = alternate({"small": small, "large": large}, 2)
+    seconds = alternate({"small": small, "large": large}, 9)
     times = median(b / a for a, b in zip(seconds["small"], seconds["large"], strict=True))
     before, after = peak_memory(small), peak_memory(large)
     print(

@@ -82,13 +82,13 @@ def measure(read, path):
     return seconds, peak * (1 if sys.platform == "darwin" else 1024), sums
 
 
-def own_lines(work, write, target):
+def own_lines(work, write, target, rounds=ROUNDS):
     sides = {"meters": with_meters, "json.loads and pandas": with_pandas, "polars.read_ndjson": with_polars}
     results = {name: [] for name in sides}
     with TemporaryDirectory() as folder, get_context("forkserver").Pool(1, maxtasksperchild=1) as pool:
         path = Path(folder, "stats.jsonl")
         pool.apply(write, (path,))
-        for _ in range(ROUNDS):
+        for _ in range(rounds):
             for name, read in sides.items():
                 results[name].append(pool.apply(measure, (read, path)))
     for name, [(_, _, sums), *_] in results.items():
@@ -126,7 +126,7 @@ def events(folder):
 
 def main():
     own_lines("1,000,000 lines", write, 4)
-    own_lines("200,000 lines whose iter and eta all differ", write_distinct, 4)
+    own_lines("200,000 lines whose iter and eta all differ", write_distinct, 4, rounds=7)
     with TemporaryDirectory() as folder:
         events(Path(folder, "events"))
         other_writers.main(Path(folder))
