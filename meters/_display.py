@@ -1,8 +1,13 @@
 """Results as tables, for a terminal and for Jupyter. Both escape the text that comes from a log."""
 
+import json
+import re
 from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple, Protocol
+
+# Text that would pass for another setting: a number, a constant, a list, quoted text, or nothing at all.
+_AMBIGUOUS = re.compile(r"""(?i)[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|true|false|none|null|-|[\[{"' ].*|.* |""")
 
 
 class Grid(NamedTuple):
@@ -37,6 +42,17 @@ def display_text(value: object) -> str:
     text = f"{value:,.0f}" if isinstance(value, float) and 1e4 <= abs(value) < 1e15 else None
     text = text or (f"{value:.4g}" if isinstance(value, float) else str(value))
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def setting_text(value: object) -> str:
+    """A setting, exactly: different values give different text. Control characters are escaped."""
+    if isinstance(value, str):
+        if value.isprintable() and not _AMBIGUOUS.fullmatch(value):
+            return value
+        return display_text('"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"')
+    if isinstance(value, list | dict):
+        return display_text(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str))
+    return display_text(None if value is None else str(value))
 
 
 def seconds(value: float | None) -> str:

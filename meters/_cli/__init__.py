@@ -66,6 +66,13 @@ def _parser() -> argparse.ArgumentParser:
     runs.add_argument("--format", choices=("table", "csv", "markdown", "latex", "json"), default="table")
     report = command("report", "write the runs' table, findings, settings and curves as one offline page")
     report.add_argument("-o", "--output", required=True, help="an .html file")
+    report.add_argument(
+        "--group",
+        nargs="+",
+        action="extend",
+        metavar="KEY",
+        help="settings to group by; by default those that differ, without the seed and each run's own name",
+    )
     command("validate", "check every record, and print file:line: key: what is wrong", json=True)
     plot = command("plot", "draw curves; several logs are overlaid")
     plot.add_argument("-o", "--output", required=True, help="a .png, .svg or .pdf file")
@@ -77,7 +84,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="KEY",
         help="by default, the loss and the main metric",
     )
-    plot.add_argument("-x", choices=("epoch", "step", "elapsed"), help="the x axis")
+    plot.add_argument("-x", choices=("epoch", "step", "elapsed", "samples", "tokens"), help="the x axis")
     plot.add_argument("--log-y", action="store_true", help="a logarithmic y axis")
     plot.add_argument(
         "--smooth", type=int, metavar="N", help="train records under each smoothed point; 0 is none"

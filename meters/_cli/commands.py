@@ -16,7 +16,7 @@ from meters._cli.watch import follow
 from meters._display import display_text
 from meters._errors import MetersWarning
 from meters.logs import Log, Runs
-from meters.logs._analysis import run_table
+from meters.logs._analysis.groups import group_results
 from meters.logs._files import find
 from meters.logs._files.lines import EmptyLog, LineReader
 from meters.logs._read.options import ReadOptions, checked_patterns
@@ -99,9 +99,10 @@ def watch(options: Namespace) -> int:
 
 def runs(options: Namespace) -> int:
     found = _read_runs(options)
-    print(text_tables.FORMATS[options.format](found._rows(options.group)))
-    for name, reason in run_table.left_out(found._entries).items() if options.group else ():
-        _print_error(f"left out: {name} ({reason})")
+    print(text_tables.FORMATS[options.format](found._table(options.group)))
+    for result in group_results(found._entries, options.group) if options.group else ():
+        for name, reason in result.left_out.items():
+            _print_error(f"left out: {name} ({reason})")
     return OK
 
 

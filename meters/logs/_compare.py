@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from meters._display import Displayed, Grid, display_text, seconds
-from meters.logs._analysis.run_table import differing_keys
+from meters._display import Displayed, Grid, display_text, seconds, setting_text
+from meters.logs._analysis.settings import differing_keys
 from meters.logs._analysis.summary import best_epochs, best_text, step_times, timed_table
 from meters.logs._analysis.time_ratio import time_ratio
 from meters.logs._log import Log, Path, read_log
@@ -24,7 +24,7 @@ class Comparison(Displayed, dict[str, Any]):
             rows += [_row(f"  {name}", section) for name, section in speed["sections"].items()]
         others = [("log", *self["files"])]
         others.append(("best", *("; ".join(map(best_text, bests)) or None for bests in self["best"])))
-        others += [(f"config/{key}", *pair) for key, pair in self["config"].items()]
+        others += [(f"config/{key}", *map(setting_text, pair)) for key, pair in self["config"].items()]
         others += [(key, *pair) for key, pair in self["env"].items()]
         return [Grid(rows, ("time", "A", "B", "B / A", "95% interval", "")), Grid(others, ("", "A", "B"))]
 

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Path = str | os.PathLike[str]
-XUnit = Literal["epoch", "step", "elapsed"]
+XUnit = Literal["epoch", "step", "elapsed", "samples", "tokens"]
 
 _MAX_COLOURS = 40  # With more runs than this, those of one file share a colour.
 

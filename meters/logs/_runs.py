@@ -10,8 +10,9 @@ import numpy as np
 
 from meters._display import Displayed, Grid, display_text
 from meters._errors import require, warn
-from meters.logs._analysis import run_table
-from meters.logs._analysis.run_table import GroupBy, Rows, RunEntry
+from meters.logs._analysis.groups import GroupBy, checked_group, curve_groups
+from meters.logs._analysis.run_entry import RunEntry, run_entry
+from meters.logs._analysis.run_table import RunTable, group_table, run_table
 from meters.logs._files import find
 from meters.logs._files.byte_reader import OnRead
 from meters.logs._files.lines import EmptyLog, Problem
@@ -94,14 +95,18 @@ class Runs(Displayed, Mapping[str, Log]):
         return len(self._logs)
 
     def table(self, group: GroupBy | None = None) -> "pandas.DataFrame":
-        """A row for each run: its status, progress, best and speed, and the settings that differ.
+        """A row for each run: its status, progress, best and speed, the settings that differ, and its place.
 
         `group` is a setting, a list of them, or a function of the run's name. Then there is a row for each of
-        its values, with the mean and the standard deviation of the finished runs' bests.
+        its values, with the mean and the standard deviation of the finished runs' bests, and a `verdict`.
+        Only bests with the same key, val set, scale and direction are compared.
         """
-        rows = self._rows(group)
-        frame: pandas.DataFrame = require("pandas", "notebook").DataFrame(rows)
-        return frame.astype({key: kind for key, kind in run_table.DTYPES.items() if key in rows[0]})
+        table, library = self._table(group), require("pandas", "notebook")
+        columns = {key: [row[key] for row in table.rows] for key in table.rows[0]}
+        frame: pandas.DataFrame = library.DataFrame(
+            {key: library.Series(cells, dtype=table.dtypes.get(key)) for key, cells in columns.items()}
+        )
+        return frame
 
     def to_pandas(self, type: str | None = None) -> "pandas.DataFrame":
         """Every run's rows of one type, or of all, with a `run` column."""
@@ -129,8 +134,8 @@ class Runs(Displayed, Mapping[str, Log]):
                 {name: [log._contents] for name, log in self.items()}, keys, x=x, log_y=log_y, smooth=smooth
             )
         groups = {
-            each.label: [self[entry.name]._contents for entry in each.finished]
-            for each in run_table.grouped(self._entries, group)
+            label: [self[name]._contents for name in names]
+            for label, names in curve_groups(self._entries, checked_group(group)).items()
         }
         if not any(groups.values()):
             raise ValueError("no run has finished, so no group has a mean; if all have, pass stale=0")
@@ -138,19 +143,17 @@ class Runs(Displayed, Mapping[str, Log]):
 
     @cached_property
     def _entries(self) -> list[RunEntry]:
-        return [run_table.run_entry(name, log._contents, self._stale) for name, log in self.items()]
+        return [run_entry(name, log._contents, self._stale) for name, log in self.items()]
 
-    def _rows(self, group: GroupBy | None = None) -> Rows:
-        return (
-            run_table.run_rows(self._entries) if group is None else run_table.group_rows(self._entries, group)
-        )
+    def _table(self, group: GroupBy | None = None) -> RunTable:
+        return run_table(self._entries) if group is None else group_table(self._entries, checked_group(group))
 
     def _report(self) -> str:
         runs = {name: log._contents for name, log in self.items()}
         return report(runs, self._entries, self.problems, self._stale)
 
     def _grids(self) -> list[Grid]:
-        return [grid(self._rows())]
+        return [grid(self._table().shown)]
 
     def _tables(self, kind: str | None) -> Iterator[dict[str, Column]]:
         having = {name: log for name, log in self.items() if kind is None or kind in log.counts}

@@ -31,6 +31,7 @@ def test_the_table_has_a_row_for_each_run(sweep):
             "best": 4,
         }
         | {"best_epoch": 3, "elapsed": 6, "samples_per_sec": 40, "config/optim/lr": 0.03, "config/seed": 1}
+        | {"place": 2, "tied": False}
     )
     for frame in (runs.to_pandas("val_epoch"), runs.to_polars("val_epoch")):
         assert list(frame["run"]) == [name for name in runs for _ in range(3)]

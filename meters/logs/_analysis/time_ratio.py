@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from meters.logs._analysis.student_t import t_quantile
 from meters.logs._table.table import Floats
 
 MIN_RECORDS = 10
 
 # Neighbouring times are correlated, but the means of long blocks hardly are. What remains would make a 95%
-# interval too narrow, so these are Student's t for 97.5%, by the number of blocks.
-_T = {5: 3.495, 10: 2.685}
+# interval too narrow, so it is made as a 97.5% interval.
+_QUANTILE = 0.9875
 
 
 def time_ratio(a: Floats, b: Floats) -> dict[str, Any]:
@@ -26,8 +27,9 @@ def time_ratio(a: Floats, b: Floats) -> dict[str, Any]:
     if not ratio:
         return result | {"reason": "a run's times are all 0"}
     blocks = 10 if min(len(a), len(b)) >= 50 else 5
+    error = math.hypot(_relative_error(a, blocks), _relative_error(b, blocks))
     # The last term keeps rounding from deciding between two runs with no noise at all.
-    half_width = _T[blocks] * math.hypot(_relative_error(a, blocks), _relative_error(b, blocks)) + 1e-9
+    half_width = t_quantile(_QUANTILE, blocks - 1) * error + 1e-9
     low, high = ratio * math.exp(-half_width), ratio * math.exp(half_width)
     verdict = "faster" if high < 1 else "slower" if low > 1 else "inconclusive"
     return result | {"interval": [low, high], "verdict": verdict, "reason": None}

@@ -10,7 +10,8 @@ import numpy as np
 from meters._display import Grid, as_html, display_text
 from meters._errors import require
 from meters.logs._analysis.contents import Contents
-from meters.logs._analysis.run_table import RunEntry, differing_keys, run_rows, winner
+from meters.logs._analysis.ranking import rankings
+from meters.logs._analysis.run_table import RunEntry, differing_keys, run_rows
 from meters.logs._analysis.summary import best_text
 from meters.logs._analysis.x_axis import shared_unit
 from meters.logs._files.lines import Problem
@@ -63,7 +64,8 @@ def report(
 
 
 def _winner(entries: Sequence[RunEntry]) -> Iterator[str]:
-    if (best := winner(entries)) and best.best:
+    winners = [run for ranking in rankings(entries) for run in ranking.winners]
+    if len(winners) == 1 and (best := winners[0]).best:
         name, text = display_text(best.name), display_text(f"{best_text(best.best)} ({best.status})")
         yield f"<p>The best run is <b>{escape(name)}</b>, with {escape(text)}.</p>"
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from meters._display import Grid, as_text, display_text
-from meters.logs._analysis.run_table import Rows
+from meters.logs._analysis.run_table import Rows, RunTable
 from meters.logs._render.export import escape_formula
 
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {char: f"{{{char}}}" for char in "[]*"}
@@ -27,32 +27,33 @@ def as_csv(rows: Rows) -> str:
     return file.getvalue().removesuffix("\n")
 
 
-def as_markdown(rows: Rows) -> str:
+def as_markdown(table: RunTable) -> str:
     # An underscore inside a word isn't emphasis, and needs no escape.
     header, *body = _escaped(
-        rows, lambda text: re.sub(r"[\\`*\[\]<>|&$~!@]|(?<![^\W_])_|_(?![^\W_])|(?<=:)/", r"\\\g<0>", text)
+        table.shown,
+        lambda text: re.sub(r"[\\`*\[\]<>|&$~!@]|(?<![^\W_])_|_(?![^\W_])|(?<=:)/", r"\\\g<0>", text),
     )
-    rule = ["--:" if _is_numeric(rows, key) else "---" for key in rows[0]]
+    rule = ["--:" if _is_numeric(table.rows, key) else "---" for key in table.shown[0]]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *body))
 
 
-def as_latex(rows: Rows) -> str:
+def as_latex(table: RunTable) -> str:
     header, *body = (
         " & ".join(cells) + r" \\"
-        for cells in _escaped(rows, lambda text: text.translate(str.maketrans(_LATEX)))
+        for cells in _escaped(table.shown, lambda text: text.translate(str.maketrans(_LATEX)))
     )
-    columns = "".join("r" if _is_numeric(rows, key) else "l" for key in rows[0])
+    columns = "".join("r" if _is_numeric(table.rows, key) else "l" for key in table.shown[0])
     return "\n".join(
         [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"]
     )
 
 
-FORMATS: dict[str, Callable[[Rows], str]] = {
-    "table": lambda rows: as_text(grid(rows)),
-    "csv": as_csv,
+FORMATS: dict[str, Callable[[RunTable], str]] = {
+    "table": lambda table: as_text(grid(table.shown)),
+    "csv": lambda table: as_csv(table.rows),
     "markdown": as_markdown,
     "latex": as_latex,
-    "json": json.dumps,
+    "json": lambda table: json.dumps(table.rows),
 }
 
 
