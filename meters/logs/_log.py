@@ -128,6 +128,7 @@ class Log:
     ) -> "Figure":
         """A matplotlib figure with a panel for each key; by default the loss and the main metric.
 
+        `x` may be "samples" or "tokens": the running total, which runs with any batch size share.
         `smooth` is the number of train records under each point of the smoothed curve; 0 is none.
         """
         contents = self._contents

@@ -1,11 +1,15 @@
-"""Each record's x coordinate, in epochs, steps, seconds or records."""
+"""Each record's x coordinate, in epochs, steps, seconds, samples, tokens or records."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from meters._display import display_text
 from meters.logs._analysis.contents import Contents
+from meters.logs._analysis.running_total import COUNTED_UNITS, RunningTotal
 from meters.logs._table.table import Floats, Table
+
+UNITS = ("epoch", "step", "elapsed", *COUNTED_UNITS)
 
 
 class XAxis:
@@ -14,6 +18,8 @@ class XAxis:
     def __init__(self, file: Contents) -> None:
         self.iterations, self.epochs, self.val = self.tables = _tables(file)
         self._main = main = _main_table(self.tables)
+        self._file = file
+        self._totals: dict[str, RunningTotal] = {}  # Made on demand, since few callers want them.
         self._trusts_steps = not file.files[0].has_typed_records
 
         epoch, iteration, step = (main.numbers(name) for name in ("epoch", "iter", "step"))
@@ -33,10 +39,25 @@ class XAxis:
         }
 
     def has(self, unit: str) -> bool:
+        if unit in COUNTED_UNITS and unit not in self._totals:
+            total = self._totals[unit] = RunningTotal(self._file, unit)
+            x = total.of(self._main)
+            if 0 < np.isfinite(x).sum() >= (~self._file.restarts.superseded[self._main.order]).sum() / 2:
+                self._values[unit] = x
         return unit in self._values
 
+    def why_not(self, unit: str) -> str:
+        """For a unit that `has` has denied."""
+        reason = self._totals[unit].obstacle if unit in self._totals else f"it has no {unit}"
+        return f"{self._file.files[0].name}: {reason}"
+
     def of(self, table: Table, unit: str) -> Floats:
-        """The x of each row. A record without its own takes that of the train record before it."""
+        """The x of each row. A record without its own takes that of the train record before it.
+
+        In samples and tokens, it is NaN for a superseded record, and wherever the total isn't known.
+        """
+        if unit in COUNTED_UNITS and self.has(unit) and table is not self._main:
+            return self._totals[unit].of(table)
         main_values = self._values[unit]
         if table is self._main:
             return main_values
@@ -94,13 +115,15 @@ def _main_table(tables: Sequence[Table]) -> Table:
 
 
 def shared_unit(runs: Sequence[XAxis], asked: str | None = None) -> str:
-    if asked is not None and asked not in ("epoch", "step", "elapsed"):
-        raise ValueError(f"x must be 'epoch', 'step' or 'elapsed', not {asked!r}")
+    if asked is not None and asked not in UNITS:
+        raise ValueError(f"x must be 'epoch', 'step', 'elapsed', 'samples' or 'tokens', not {asked!r}")
     units = ("epoch", "step") if any(run.has_many_epochs for run in runs) else ("step", "epoch")
     known = [unit for unit in (*units, "elapsed") if all(run.has(unit) for run in runs)]
-    if asked is not None and asked not in known:
+    if asked is not None and (lacking := next((run for run in runs if not run.has(asked)), None)):
+        known += [unit for unit in COUNTED_UNITS if all(run.has(unit) for run in runs)]
         raise ValueError(
-            f"not every log has {asked!r} for x; all have {', '.join(known) or 'none of the three'}"
+            f"not every log has {asked!r} for x; all have {', '.join(known) or 'no other in common'} "
+            f"({display_text(lacking.why_not(asked))})"
         )
     return asked or next((unit for unit in known if unit != "elapsed"), "record")
 

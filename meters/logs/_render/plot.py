@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _MAX_POINTS = 4000
 _FEW_RUNS = 4  # With more runs, only smoothed curves are drawn, and restarts aren't marked.
 _LEGEND_ROWS, _MAX_LEGEND_ENTRIES = 18, 72
+_MAX_LABEL, _MAX_GROUP_LABEL = 48, 200  # A group's label is its settings, which a cut would falsify.
 
 
 def plot(
@@ -55,7 +56,7 @@ def plot(
             colour_entries | panel.colour_entries,
             style_entries | panel.style_entries,
         )
-    _add_legend(figure, colour_entries | style_entries)
+    _add_legend(figure, colour_entries | style_entries, _MAX_GROUP_LABEL if with_bands else _MAX_LABEL)
     return figure
 
 
@@ -203,9 +204,11 @@ def _handle(**style: Any) -> Any:
     return require("matplotlib.lines", "notebook").Line2D([], [], **style)
 
 
-def _add_legend(figure: Any, entries: dict[str, Any]) -> None:
+def _add_legend(figure: Any, entries: dict[str, Any], longest: int) -> None:
     """Put the legend beside the panels, and widen the figure so that they keep their size."""
-    labels = [label if len(label) <= 48 else f"{label[:20]}…{label[-27:]}" for label in entries]
+    labels = [
+        label if len(label) <= longest else f"{label[:20]}…{label[21 - longest :]}" for label in entries
+    ]
     handles = list(entries.values())
     if len(labels) > _MAX_LEGEND_ENTRIES:
         hidden = slice(_MAX_LEGEND_ENTRIES - 7, -6)
