@@ -2,13 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO_READY := .venv/.demo-ready
 READY := .venv/.ready
+DOCS := .venv-docs
 OLDEST := .venv-oldest
 OLDEST_TESTS := $(addprefix tests/,cli integrations logs meter metrics profiling runtime schemas sinks)
 # Each worker imports torch and starts ranks of its own, so more than a few only cost memory.
 PYTEST_FLAGS := -q --numprocesses auto --maxprocesses 4 --dist loadfile
 PYTEST := $(BIN)/pytest $(PYTEST_FLAGS)
 
-.PHONY: demo test test-quick test-oldest lint bench format schemas
+.PHONY: demo docs test test-quick test-oldest lint bench format schemas
 
 demo: $(DEMO_READY)
 	rm -f runs/demo/stats.jsonl
@@ -19,7 +20,11 @@ demo: $(DEMO_READY)
 	$(BIN)/meters report runs/demo/stats.jsonl -o runs/demo/report.html
 	$(BIN)/meters check runs/demo/stats.jsonl
 
-test: lint
+# The manual as a site: open site/index.html.
+docs: $(DOCS)/.ready
+	$(DOCS)/bin/mkdocs build
+
+test: lint $(DOCS)/.ready
 	$(PYTEST)
 
 test-quick: $(READY)
@@ -55,6 +60,11 @@ $(READY): $(DEMO_READY) requirements-dev.txt
 	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
 	@# Only its log reader is used, in a test, so none of its training dependencies.
 	$(BIN)/python -m pip install --quiet --no-deps pycls==0.1.1
+	touch $@
+
+$(DOCS)/.ready: requirements-docs.txt
+	$(PYTHON) -m venv $(DOCS)
+	$(DOCS)/bin/python -m pip install --quiet -r requirements-docs.txt
 	touch $@
 
 # Each `name>=version` of pyproject.toml becomes a pin, so bounds that can't be installed together are an error.
