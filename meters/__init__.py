@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from meters._errors import MetersWarning
 
 __version__ = "0.1.0"
+"""The version of the package."""
 __all__ = ["MetersWarning", "TrainMeter", "ValMeter", "__version__", "parse_record", "read_log", "read_runs"]
 
 if TYPE_CHECKING:

@@ -36,8 +36,7 @@ def key_tables():
     holders_of = {}
     for model in MODELS:
         for name, field in model.model_fields.items():
-            attribute = f" The attribute is `{name}`." if field.alias else ""
-            row = f"| `{field.alias or name}` | {field.description}{attribute} |\n"
+            row = f"| `{field.alias or name}` | {field.description} |\n"
             holders_of.setdefault(row, []).append(snake(model).removesuffix("_stats"))
     groups = {}
     for row, holders in holders_of.items():

@@ -27,13 +27,18 @@ FindingKind = Literal[
 
 
 class Finding(NamedTuple):
-    """Something that is wrong with a run. `step` and `epoch` are where it began, if the log tells."""
+    """Something that is wrong with a run."""
 
     kind: FindingKind
+    """The rule that found it, such as `"diverged"`, `"spike"` or `"slowdown"`."""
     key: str | None
+    """The key that shows it, such as `"loss"`, if one does."""
     step: int | None
+    """The step at which it began, if the log tells."""
     epoch: int | None
+    """The epoch in which it began, if the log tells."""
     message: str
+    """What happened, as `meters check` prints it."""
 
     def __str__(self) -> str:
         return self.message

@@ -20,10 +20,12 @@ _MAX_SPIKES = 20
 
 
 class Health(NamedTuple):
-    """A run's `status`, and its `findings` in the order of their beginnings."""
+    """How a run stands. `Log.check` gives one."""
 
     status: Status
+    """`"crashed"`, `"hung"`, `"diverged"`, `"finished"`, `"running"`, `"stopped"` or `"ended"`."""
     findings: list[Finding]
+    """In the order of their beginnings."""
 
     def __str__(self) -> str:
         return "\n".join([self.status, *(f"  {display_text(finding.message)}" for finding in self.findings)])

@@ -123,7 +123,9 @@ class Meter(Generic[IterStats, EpochStats]):
     def across_ranks(self) -> "AcrossRanks":
         """What to put in a checkpoint that keeps one copy for all ranks. It resumes on any number of them.
 
-        dcp.save({"model": model, "train": train.across_ranks()}, checkpoint_id="run/last")
+            dcp.save({"model": model, "train": train.across_ranks()}, checkpoint_id="run/last")
+
+        The result has `state_dict`, which every rank must call, and `load_state_dict`.
         """
         return AcrossRanks(self._engine)
 
@@ -256,7 +258,7 @@ class TrainMeter(Meter[TrainIterStats, TrainEpochStats]):
         Args:
             loss: A value, or a loss for each label. Those of labels that a metric ignores are left out.
             extra: A mapping of more values; nested keys join with `/`.
-            lr: A value, an optimizer, or a mapping of those.
+            lr: A value, an optimizer, or a mapping or list of those.
             grad_norm: A value. Records hold the latest, and the largest in their span. A `DTensor` that is
                 spread over ranks is reduced here, if the meter has a `process_group`. Or a module, after
                 `backward` and before clipping: records then also hold each block's largest norm.
@@ -311,7 +313,8 @@ class ValMeter(Meter[ValIterStats, ValEpochStats]):
 
         {"_type":"val_epoch","_v":1,"epoch":"3/90","top1_err":31.2,"min_top1_err":31.2,"is_best":true,...}
 
-    It takes the arguments of `TrainMeter` but `sync_iters` and `max_steps`, and these:
+    It takes the arguments of `TrainMeter` but `sync_iters`, `max_steps` and `watchdog`, and has these of its
+    own.
 
     Args:
         best: The key that `is_best` follows, such as `"min_loss"` or `"max_bleu"`. By default the first

@@ -22,7 +22,9 @@ from meters.metrics._external import call, record_values
 
 @dataclass(frozen=True)
 class Score(Scorer):
-    """`Score("kappa", cohen_kappa_score)` gives `function(preds, labels)` on the whole epoch's NumPy arrays.
+    """Writes `function(preds, labels)` of the whole epoch's NumPy arrays under `name`.
+
+    An example is `Score("kappa", cohen_kappa_score)`. `best` is `"max"`, `"min"`, or None for none.
 
     Mind the order: scikit-learn's functions take the labels first. Every row is kept until the epoch ends.
     """

@@ -38,7 +38,7 @@ def is_torchmetrics(thing: object) -> bool:
 
 
 class TorchMetric(Scorer):
-    """`TorchMetric(MulticlassAUROC(10), name="auroc")`, for a metric or a collection.
+    """A TorchMetrics metric or collection, as in `TorchMetric(MulticlassAUROC(10), name="auroc")`.
 
     The keys are `name`, or those of the result, below `name/` if there is one. `best` is for the first.
 

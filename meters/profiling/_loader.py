@@ -122,6 +122,9 @@ def benchmark_loader(
 
     It emits a `loader_iter` record every `log_period` batches and a `loader_epoch` record for each epoch, to
     `sinks` as a meter does. A terminal also shows a progress bar.
+
+    The result prints as a table. It has `epoch_time_mean`, `epoch_time_std`, `period_time_mean`,
+    `period_time_std` and `first_batch_time`, in seconds, and `samples_per_sec`.
     """
     epochs, log_period = whole_number("epochs", epochs, 1), whole_number("log_period", log_period, 1)
     length = length_of(loader, "loader")

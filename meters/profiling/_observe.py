@@ -96,6 +96,10 @@ def observe(model: Any) -> Iterator[Observation]:
             model(x).sum().backward()
         print(seen)
 
+    Each of `seen.modules` has `name`, `calls`, `total_time`, `own_time`, `input_shapes` and `input_dtypes`.
+    `seen.nonfinite_weights`, `seen.first_nonfinite` and `seen.first_nonfinite_grad` name the modules at
+    fault: in their weights, in the forward pass and in the backward pass.
+
     On an accelerator it waits for the device around each call, so use it for a few steps, not a whole run.
     """
     torch = require("torch", "torch")

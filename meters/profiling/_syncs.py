@@ -59,7 +59,7 @@ def find_syncs() -> Iterator[Syncs]:
             train_step()
         print(found)
 
-    Reads inside torch or meters are skipped.
+    Each of `found.sites` has `file`, `line`, `op` and `count`. Reads inside torch or meters are skipped.
     """
     torch, found = require("torch", "torch"), Syncs()
 

@@ -13,7 +13,9 @@ class Progress(NamedTuple):
     """A position counted from 1: `"3/90"`, or `"3"` where the total is unknown."""
 
     current: int
+    """The epoch or the iteration."""
     total: int | None = None
+    """How many there are, if that is known."""
 
     def __str__(self) -> str:
         return f"{self.current}" if self.total is None else f"{self.current}/{self.total}"
@@ -23,7 +25,9 @@ class Ram(NamedTuple):
     """Main memory in GiB: `"12.30/251.55G"`."""
 
     used: float
+    """GiB in use."""
     total: float
+    """GiB in all."""
 
     def __str__(self) -> str:
         return f"{_decimal(self.used)}/{write_size(self.total)}"

@@ -27,7 +27,7 @@ class Stats(Record):
     iter: ProgressField | None = None
     """The iteration within the epoch, counted from 1, and the total likewise. Iteration records only."""
     step: Count | None = None
-    """Iterations that this meter has ended over the run; in a val epoch record, the `step=` given, if any."""
+    """Iterations ended over the run. In a val record, the training step, given `train=` or `step=`."""
     timestamp: Number | None = None
     """When the record was made, in seconds since 1970 (UTC)."""
     elapsed: NonNegative | None = None
@@ -199,7 +199,7 @@ class _LoaderKeys(Stats):
     batches: Count | None = None
     """Batches in the record's span."""
     duration: NonNegative | None = None
-    """Seconds spent waiting for those batches. `samples_per_sec` is over that; `dt` leaves out the first."""
+    """Seconds spent waiting for those batches."""
     first_batch_time: NonNegative | None = None
     """Seconds spent waiting for the epoch's first batch, in the records whose span has it."""
 
@@ -234,7 +234,7 @@ class RunStart(Stats):
 
 
 class RunEnd(Stats):
-    """A meter with a `config` is closed."""
+    """A meter is closed that has a `config`, or that has stalled."""
 
     type: Literal["run_end"] = Field(alias="_type")
     """The kind of record."""

@@ -25,8 +25,11 @@ class Problem(NamedTuple):
     """A line that looked like a record, and wasn't read."""
 
     line: int
+    """Its number, from 1. In `Runs.problems`, 0 stands for a whole file."""
     reason: str
+    """Why it wasn't read."""
     file: str
+    """The file's path."""
 
 
 class NotText(ValueError):
