@@ -42,8 +42,8 @@ def test_code_runs_and_writes_valid_records(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_page(page)
     for log in tmp_path.rglob("*.jsonl"):
-        for wire in read_lines(log):
-            VALIDATOR.validate(wire)
+        for record in read_lines(log):
+            VALIDATOR.validate(record)
 
 
 def test_the_recipes_give_what_they_promise(tmp_path, monkeypatch):
@@ -56,7 +56,10 @@ def test_the_recipes_give_what_they_promise(tmp_path, monkeypatch):
     assert (last["accumulation"]["step"], last["accumulation"]["samples"]) == (3, 40)
     assert read_lines("run/lm.jsonl")[-2]["tokens"] == 100 * 4 * 12
     assert (last["lm"]["_type"], last["lm"]["step"]) == ("run_end", 100)
-    assert [wire["step"] for wire in read_lines("run/lm.jsonl") if wire["_type"] == "val_epoch"] == [50, 100]
+    assert [record["step"] for record in read_lines("run/lm.jsonl") if record["_type"] == "val_epoch"] == [
+        50,
+        100,
+    ]
     assert {"d/real", "d/fake", "g", "lr/d", "lr/g"} <= set(last["gan"])
     assert last["perplexity"]["ppl"] == math.exp(last["perplexity"]["loss"])
     assert 0 < last["perplexity"]["mfu"] < 1
@@ -79,11 +82,11 @@ def test_the_recipes_give_what_they_promise(tmp_path, monkeypatch):
 def test_each_frameworks_example_writes_a_whole_run(tmp_path, name):
     python(ROOT / f"docs/examples/{name}.py", cwd=tmp_path, timeout=300)
     [log] = tmp_path.glob("runs/*/stats.jsonl")
-    wires = read_lines(log)
-    for wire in wires:
-        VALIDATOR.validate(wire)
-    first, *_, last = (wire["loss"] for wire in wires if wire["_type"] == "val_epoch")
-    assert (wires[0]["_type"], wires[-1]["_type"], last < first) == ("run_start", "run_end", True)
+    records = read_lines(log)
+    for record in records:
+        VALIDATOR.validate(record)
+    first, *_, last = (record["loss"] for record in records if record["_type"] == "val_epoch")
+    assert (records[0]["_type"], records[-1]["_type"], last < first) == ("run_start", "run_end", True)
 
 
 @pytest.mark.slow
@@ -102,11 +105,20 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+def test_the_readme_lists_every_page():
+    table = (ROOT / "README.md").read_text().partition("## Manual")[2]
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in table] == []
+
+
 @pytest.mark.slow
 def test_the_demo_learns(tmp_path):
     python(ROOT / "docs/examples/digits.py", cwd=tmp_path)
-    wires = read_lines(tmp_path / "runs/demo/stats.jsonl")
-    for wire in wires:
-        VALIDATOR.validate(wire)
-    assert (wires[-2]["_type"], wires[-2]["epoch"], wires[-1]["_type"]) == ("val_epoch", "12/12", "run_end")
-    assert wires[-2]["top1_err"] < 5
+    records = read_lines(tmp_path / "runs/demo/stats.jsonl")
+    for record in records:
+        VALIDATOR.validate(record)
+    assert (records[-2]["_type"], records[-2]["epoch"], records[-1]["_type"]) == (
+        "val_epoch",
+        "12/12",
+        "run_end",
+    )
+    assert records[-2]["top1_err"] < 5
