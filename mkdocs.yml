@@ -49,7 +49,7 @@ theme:
   font: false # The theme's fonts would come from the network.
   icon:
     logo: material/gauge
-  features: [content.code.copy, navigation.footer, search.highlight, toc.follow]
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight, toc.follow]
   palette:
     - media: "(prefers-color-scheme: light)"
       scheme: default
@@ -71,8 +71,8 @@ plugins:
   - search:
       # `TrainMeter.update_stats(loss=x)` and `--fail-on` fall into words, and `update_stats` stays one.
       separator: '[\s\-,:;=\[\]()"`/{}*]+|\.(?!\d)'
-      # No stop words: `since_best`, `on` and `which` are all worth finding.
-      pipeline: [stemmer, trimmer]
+      # No stemmer: queries aren't stemmed, so "padding" and `update_stats` would find nothing.
+      pipeline: [stopWordFilter, trimmer]
   - mkdocstrings:
       handlers:
         python:

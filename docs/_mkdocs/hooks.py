@@ -25,6 +25,8 @@ MODULES = {
     "meters.profiling": "[Profiling](../profiling.md)",
     "meters.schemas": "[Records](../records.md), which has each record's keys,",
 }
+# These lead their pages. The others follow in the order of `__all__`.
+MAIN_NAMES = {"TrainMeter", "ValMeter", "Log", "Runs", "Record"}
 
 # A page that is opened from a disk may neither fetch the index nor start a worker from a file. The theme then
 # asks for search_index.js. Its own way to start the worker is a script from the network.
@@ -37,7 +39,7 @@ SEARCH_FROM_DISK = """if (location.protocol === "file:") {
 
 def on_config(config):
     config.nav += [
-        {"API reference": [{module: f"api/{module}.md"} for module in MODULES]},
+        {"API reference": [{module.removeprefix("meters."): f"api/{module}.md"} for module in MODULES]},
         {"Examples": [{path.name: f"examples/{path.stem}.md"} for path in examples()]},
     ]
 
@@ -120,8 +122,7 @@ def read_module(module):
         for node in tree.body
         if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__"
     ]
-    # The meters come before the warning and the version.
-    names.sort(key=lambda name: name in ("MetersWarning", "__version__"))
+    names.sort(key=lambda name: name not in MAIN_NAMES)
     return ast.get_docstring(tree).partition("\n\n")[0], names
 
 

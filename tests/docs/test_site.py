@@ -102,7 +102,11 @@ def test_no_diagram_needs_a_script_from_the_network():
     assert [page.name for page in ROOT.glob("docs/*.md") if "```mermaid" in page.read_text()] == []
 
 
-def test_the_search_works_from_a_disk_without_the_network(site):
+@pytest.mark.parametrize(
+    ("query", "name", "anchor"),
+    [("padding", "ranks", "padding"), ("update_stats", "meters", "update_stats")],
+)
+def test_the_search_works_from_a_disk_without_the_network(site, query, name, anchor):
     playwright = pytest.importorskip("playwright.sync_api")
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if chromium is None and not os.environ.get("CI"):
@@ -114,8 +118,8 @@ def test_the_search_works_from_a_disk_without_the_network(site):
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("request", lambda request: request.url.startswith("http") and faults.append(request.url))
         page.goto((site / "index.html").as_uri())
-        page.get_by_role("textbox", name="Search").press_sequentially("straggler")
-        page.locator('.md-search-result a[href*="health.html"][href$="#stragglers"]').first.click()
-        playwright.expect(page.locator("#stragglers")).to_be_in_viewport()
+        page.get_by_role("textbox", name="Search").press_sequentially(query)
+        page.locator(f'.md-search-result a[href$="/{name}.html?h={query}#{anchor}"]').click()
+        playwright.expect(page.locator(f"#{anchor}")).to_be_in_viewport()
         browser.close()
     assert faults == []
