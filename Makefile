@@ -4,7 +4,7 @@ DEMO_READY := .venv/.demo-ready
 READY := .venv/.ready
 DOCS := .venv-docs
 OLDEST := .venv-oldest
-OLDEST_TESTS := $(addprefix tests/,cli integrations logs meter metrics profiling runtime schemas sinks)
+OLDEST_TESTS := $(addprefix tests/,cli integrations logs meter metrics profiling report runtime schemas sinks)
 # Each worker imports torch and starts ranks of its own, so more than a few only cost memory.
 PYTEST_FLAGS := -q --numprocesses auto --maxprocesses 4 --dist loadfile
 PYTEST := $(BIN)/pytest $(PYTEST_FLAGS)

@@ -108,7 +108,7 @@ def runs(options: Namespace) -> int:
 
 def report(options: Namespace) -> int:
     with writing(options.output, options.logs, (".html", ".htm")) as path:
-        page = _read_runs(options)._report()
+        page = _read_runs(options)._report(options.group)
         with open(path, "w", encoding="utf-8", errors="replace") as file:
             file.write(page)
     return OK

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from meters.logs._analysis.contents import Contents, FileInfo
-from meters.logs._analysis.run_table import RunEntry
+from meters.logs._analysis.run_entry import RunEntry
 from meters.logs._analysis.summary import Summary
 from meters.logs._files.crashes import Crashes
 from meters.logs._files.lines import EmptyLog, NotText, Problem

@@ -1,7 +1,7 @@
 """`read_runs`, and the runs that it returns."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -19,7 +19,7 @@ from meters.logs._files.lines import EmptyLog, Problem
 from meters.logs._log import Log, Path, XUnit, checked_paths, checked_stale, number_duplicates
 from meters.logs._read.options import Pattern, ReadOptions, checked_patterns
 from meters.logs._render.plot import plot
-from meters.logs._render.report import report
+from meters.logs._render.report.page import report
 from meters.logs._render.text_tables import grid
 from meters.logs._search.search import ReadFile, Search, describe_problems
 from meters.logs._table.frames import to_pandas, to_polars
@@ -148,9 +148,9 @@ class Runs(Displayed, Mapping[str, Log]):
     def _table(self, group: GroupBy | None = None) -> RunTable:
         return run_table(self._entries) if group is None else group_table(self._entries, checked_group(group))
 
-    def _report(self) -> str:
-        runs = {name: log._contents for name, log in self.items()}
-        return report(runs, self._entries, self.problems, self._stale)
+    def _report(self, group: Sequence[str] | None = None) -> str:
+        runs = [log._contents for log in self.values()]
+        return report(runs, self._entries, self.problems, self._stale, group)
 
     def _grids(self) -> list[Grid]:
         return [grid(self._table().shown)]

@@ -15,6 +15,7 @@ BENCHMARKS = (
     "reduce",
     "reading",
     "judging",
+    "report",
     "metrics",
     "callbacks",
     "profiling",

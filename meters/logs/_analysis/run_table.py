@@ -10,11 +10,9 @@ from typing import Any, NamedTuple
 from meters._display import setting_text
 from meters.logs._analysis.groups import GroupBy, group_results
 from meters.logs._analysis.ranking import TELLING_FIELDS, BestKind, rankings
-from meters.logs._analysis.run_entry import RunEntry, run_entry
+from meters.logs._analysis.run_entry import RunEntry
 from meters.logs._analysis.settings import differing_keys
 from meters.logs._table.frames import cell_text
-
-__all__ = ["GroupBy", "Rows", "RunEntry", "differing_keys", "run_entry", "run_rows"]
 
 Rows = list[dict[str, Any]]
 
@@ -51,10 +49,6 @@ def run_table(entries: Sequence[RunEntry]) -> RunTable:
         rows.append(figures | _as_data(settings) | kind | {"place": place, "tied": is_tied})
         shown.append(figures | _as_text(settings) | kind | {"place": _with_tie(place, is_tied)})
     return RunTable(rows, shown, _dtypes(rows) | {"place": "Int64"})
-
-
-def run_rows(entries: Sequence[RunEntry]) -> Rows:
-    return run_table(entries).rows
 
 
 def group_table(entries: Sequence[RunEntry], group: GroupBy) -> RunTable:

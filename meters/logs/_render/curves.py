@@ -15,7 +15,10 @@ from meters.schemas._patterns import is_percent
 from meters.schemas._records import is_measurement
 
 _UNITS = {"eta": "s", "dt": "s", "time_diff": "s", "elapsed": "s"}
-_UNITS |= dict.fromkeys(("gpu_mem", "gpu_reserved", "ram_used", "ram_process"), "GiB")
+_UNITS |= dict.fromkeys(
+    ("gpu_mem", "gpu_reserved", "gpu_total", "ram_used", "ram_total", "ram_process"), "GiB"
+)
+_UNITS |= {"gpu_util": "%", "gpu_power": "W", "balanced_acc": "%"}
 _GAP = 10  # A line breaks where points are this many times the median distance apart.
 _MAX_VAL_SETS = 12
 _MAX_VALUE = 1e150  # Beyond it, the arithmetic of an axis overflows.
@@ -71,14 +74,10 @@ class Curves:
         return self._curve(table, table.numbers(key), self.axis.of(table, unit), np.arange(len(table)))
 
     def val(self, key: str, unit: str) -> Iterator[tuple[str | None, Curve]]:
-        """A curve for each val set. Sets past `_MAX_VAL_SETS` are merged into one."""
+        """A curve for each val set."""
         table = self.axis.val
         x, y = self.axis.of(table, unit), table.numbers(key)
-        sets = list(val_sets(table, ~np.isnan(y)).items())
-        if len(sets) > _MAX_VAL_SETS:
-            sets[_MAX_VAL_SETS:] = [
-                ("(others)", np.sort(np.concatenate([rows for _, rows in sets[_MAX_VAL_SETS:]])))
-            ]
+        sets = limited_val_sets(table, ~np.isnan(y), _MAX_VAL_SETS)
         return ((name, self._curve(table, y, x, rows)) for name, rows in sets)
 
     def best_points(self, key: str, unit: str) -> Iterator[tuple[str | None, str, float, float]]:
@@ -93,8 +92,7 @@ class Curves:
     def nans(self, key: str, unit: str) -> Floats:
         found = [
             self.axis.of(table, unit)[
-                (table.nans(key) | (abs(table.numbers(key)) >= _MAX_VALUE))
-                & ~self._restarts.superseded[table.order]
+                is_nonfinite(table, key, table.numbers(key)) & ~self._restarts.superseded[table.order]
             ]
             for table in (self._train_table(key), self.axis.val)
         ]
@@ -111,17 +109,37 @@ class Curves:
 
     def _curve(self, table: Table, y: Floats, x: Floats, rows: Column) -> Curve:
         rows = rows[
-            (abs(y[rows]) < _MAX_VALUE)
-            & (abs(x[rows]) < _MAX_VALUE)
-            & ~self._restarts.superseded[table.order[rows]]
+            is_drawable(y[rows]) & is_drawable(x[rows]) & ~self._restarts.superseded[table.order[rows]]
         ]
-        x, strides = x[rows], np.diff(x[rows])
-        breaks = np.diff(self._restarts.attempt[table.order[rows]]) != 0
-        if (strides > 0).sum() >= 4:
-            # A gap must also exceed its neighbours, since some writers log densely at first.
-            around = np.maximum(np.append(0, strides[:-1]), np.append(strides[1:], 0))
-            breaks |= (strides > _GAP * np.median(strides[strides > 0])) & (strides > 3 * around)
-        return Curve(x, y[rows], np.append(0, np.cumsum(breaks))[: len(rows)])
+        return Curve(x[rows], y[rows], segments(x[rows], self._restarts.attempt[table.order[rows]]))
+
+
+def is_drawable(values: Floats) -> Column:
+    return abs(values) < _MAX_VALUE
+
+
+def is_nonfinite(table: Table, key: str, values: Floats) -> Column:
+    """The rows to mark as NaN or infinite. `values` is the key's column."""
+    marked: Column = table.nans(key) | (abs(values) >= _MAX_VALUE)
+    return marked
+
+
+def segments(x: Floats, attempts: Column) -> Column:
+    """Number the stretches of a curve between its restarts and gaps."""
+    strides, breaks = np.diff(x), np.diff(attempts) != 0
+    if (strides > 0).sum() >= 4:
+        # A gap must also exceed its neighbours, since some writers log densely at first.
+        around = np.maximum(np.append(0, strides[:-1]), np.append(strides[1:], 0))
+        breaks |= (strides > _GAP * np.median(strides[strides > 0])) & (strides > 3 * around)
+    return np.append(0, np.cumsum(breaks))[: len(x)]
+
+
+def limited_val_sets(table: Table, selected: Column, limit: int) -> list[tuple[str | None, Column]]:
+    """Each val set's name and rows. Sets past the limit are merged into one."""
+    sets = list(val_sets(table, selected).items())
+    if len(sets) > limit:
+        sets[limit:] = [("(others)", np.sort(np.concatenate([rows for _, rows in sets[limit:]])))]
+    return sets
 
 
 def checked_keys(keys: Sequence[str], runs: Sequence[Curves]) -> Sequence[str]:
