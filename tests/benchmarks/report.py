@@ -60,8 +60,8 @@ def long_run(folder, like):
     is_near_shown = abs(spikes["step"].to_numpy()[:, None] - spikes["step"].to_numpy()[shown]).min(1)
     farthest = is_near_shown.max() / table["step"].max()
     print(
-        f"    of {len(spikes)} spikes, {shown.sum()} are drawn; the others are within {farthest:.2%} of the run "
-        f"of one that is  target a pixel in 1,000: {met(farthest <= 0.001)}"
+        f"    of {len(spikes)} spikes, {shown.sum()} are drawn; none is over {farthest:.2%} "
+        f"of the run from one that is  target a pixel in 1,000: {met(farthest <= 0.001)}"
     )
     return page
 

@@ -1,35 +1,58 @@
 """How the runs compare: their rankings, and if they are grouped, each setting's result."""
 
+import os
+import re
 from collections.abc import Sequence
 
+from meters._display import display_text
 from meters.logs._analysis.groups import GroupResult, default_group, group_results
-from meters.logs._analysis.ranking import BestKind, rankings
+from meters.logs._analysis.ranking import BestKind, Ranking, rankings
 from meters.logs._analysis.run_entry import RunEntry
 from meters.logs._analysis.settings import differing_keys, full_keys, identity
+
+_MAX_LABEL = 60  # If any group's settings take more characters, all groups get short names.
 
 
 class Comparison:
     """Runs are known by their number: their place in `entries`."""
 
-    def __init__(self, entries: Sequence[RunEntry], group: Sequence[str] | None) -> None:
-        self.entries = entries
+    def __init__(
+        self, entries: Sequence[RunEntry], formats: Sequence[str | None], group: Sequence[str] | None
+    ) -> None:
+        self.entries, self._formats = entries, formats
         self.number = {each.name: number for number, each in enumerate(entries)}
         self.rankings = rankings(entries)
         self.kinds = {run.name: ranking.kind for ranking in self.rankings for run in ranking.runs}
         with_config = [each for each in entries if each.config]
         configs = [each.config for each in with_config]
-        self.group = default_group(entries) if group is None else group
-        grouped_by = [] if self.group is None else list(full_keys(configs, self.group).values())
+        group = default_group(entries) if group is None else group
+        self.grouped_by = grouped_by = [] if group is None else list(full_keys(configs, group).values())
         differing = differing_keys(configs)
         # Those that were swept come before the seed and the run's own name.
         self.differing = [key for key in grouped_by if key in differing]
         self.differing += [key for key in differing if key not in grouped_by]
-        self.results = [] if self.group is None else group_results(with_config, self.group)
+        self.results = [] if group is None else group_results(with_config, group)
         self.result_of = {name: each for each in self.results for name in members(each)}
-        self.group_labels = list(dict.fromkeys(map(label_of, self.results)))
+        runs_by_label: dict[str, list[str]] = {}
+        for each in self.results:
+            runs_by_label.setdefault(each.label, []).extend(members(each))
+        self._group_numbers = {label: number for number, label in enumerate(runs_by_label)}
+        self.spells_settings = all(len(label) <= _MAX_LABEL for label in runs_by_label)
+        self.group_names = [label or "one setting" for label in runs_by_label]
+        if not self.spells_settings:
+            self.group_names = _short_names(list(runs_by_label.values()), list(self.number))
 
     def group_number(self, result: GroupResult) -> int:
-        return self.group_labels.index(label_of(result))
+        return self._group_numbers[result.label]
+
+    def group_name(self, result: GroupResult) -> str:
+        return self.group_names[self.group_number(result)]
+
+    def has_a_winner(self, ranking: Ranking) -> bool:
+        """Logs of different tools seldom share their data, whatever their keys are called."""
+        return (
+            bool(ranking.winners) and len({self._formats[self.number[name]] for name in ranking.places}) == 1
+        )
 
     def results_by_kind(self) -> dict[BestKind | None, list[GroupResult]]:
         """Each kind's, best first."""
@@ -63,8 +86,16 @@ def members(result: GroupResult) -> list[str]:
     return [*(run.name for run in result.counted), *result.left_out]
 
 
-def label_of(result: GroupResult) -> str:
-    return result.label or "one setting"
+def _short_names(groups: list[list[str]], every_run: list[str]) -> list[str]:
+    """Such as `baseline/*`, if the runs' names tell the groups apart. Else numbers."""
+    names = []
+    for runs in groups:
+        # Whole words only, and this isn't a path.
+        start = re.sub(r"[^\W_]*$", "", os.path.commonprefix(runs))  # noqa: RUF071
+        if runs[1:] and sum(run.startswith(start) for run in every_run) > len(runs):
+            return [f"setting {number}" for number in range(1, len(groups) + 1)]
+        names.append(display_text(f"{start}*" if runs[1:] else runs[0]))
+    return names
 
 
 def _best_first(result: GroupResult) -> tuple[bool, float]:

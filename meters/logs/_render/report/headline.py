@@ -1,14 +1,14 @@
 """What happened, in sentences. They claim no more than the verdicts and the rankings show."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from meters._display import display_text
 from meters.logs._analysis.groups import GroupResult
 from meters.logs._analysis.ranking import BestKind, Ranking
 from meters.logs._analysis.run_entry import FINISHED, best_value
-from meters.logs._render.report.comparison import Comparison, label_of, members
+from meters.logs._render.report.comparison import Comparison, members
 
 _MAX_NAMED = 4
 
@@ -22,22 +22,28 @@ class Statement(NamedTuple):
 def statements(comparison: Comparison) -> Iterator[Statement]:
     """One for each kind of result that several runs have."""
     by_kind = comparison.results_by_kind()
+    if (kinds := len(comparison.rankings)) > 1:
+        claim = ", so no run is the best of all."
+        yield Statement(
+            f"These runs measure {kinds} different things", claim, ["Each measure is ranked apart."]
+        )
     for ranking in comparison.rankings:
         name_of_kind = _as_named_in(by_kind, ranking, comparison)
         results = [each for each in by_kind.get(name_of_kind, ()) if each.counted]
         if name_of_kind and (len(results) > 1 or (results and len(results[0].counted) > 1)):
             yield _of_settings(name_of_kind, results, ranking, comparison)
-        elif ranking.winners:
+        elif comparison.has_a_winner(ranking):
             yield _of_runs(ranking)
 
 
 def remarks(comparison: Comparison) -> Iterator[str]:
     """What the statements leave out."""
     entries, rankings = comparison.entries, comparison.rankings
-    if len(rankings) > 1:
+    mixed = [each.kind.label for each in rankings if each.winners and not comparison.has_a_winner(each)]
+    if mixed:
         yield (
-            f"These runs measure {len(rankings)} different things. Each is ranked apart, "
-            "and no run is the best of all."
+            f"Runs of different tools report {_listed(mixed)}. The table orders them, but names no winner: "
+            "the logs don't say that they were scored on the same data."
         )
     alone = sum(len(each.places) == 1 for each in rankings)
     if alone:
@@ -71,10 +77,12 @@ def _of_settings(
     kind: BestKind, results: list[GroupResult], ranking: Ranking, comparison: Comparison
 ) -> Statement:
     bests = [each for each in results if each.verdict == "best"] or results
-    first, others = bests[0], results[len(bests) :]
+    first, others, label_of = bests[0], results[len(bests) :], comparison.group_name
     if len(results) == 1:
         subject = f"{kind.label} is {_mean_text(first)}"
-        claim = f" over {_runs_of(first)}" + (f" with {first.label}." if first.label else " of one setting.")
+        claim = f" over {_runs_of(first)}" + (
+            f" with {label_of(first)}." if first.label else " of one setting."
+        )
     elif len(bests) > 1:
         subject = _listed(list(map(label_of, bests)))
         claim = f" tie for the {_extreme(kind)} mean {kind.label}, {display_text(first.mean)}."
@@ -83,7 +91,7 @@ def _of_settings(
         subject = label_of(first)
         claim = f" is best: {kind.label} " if is_clear else f" has the {_extreme(kind)} mean {kind.label}, "
         claim += f"{_mean_text(first)} over {_runs_of(first)}."
-    caveats = list(_against(others, len(bests)))
+    caveats = list(_against(others, len(bests), label_of))
     caveats += [
         f"Of the {len(members(each))} runs with {label_of(each)}, {len(each.left_out)} "
         f"{'is' if len(each.left_out) == 1 else 'are'} left out of its mean: {reasons_text(each)}."
@@ -95,14 +103,14 @@ def _of_settings(
     return Statement(subject, claim, caveats)
 
 
-def _against(others: list[GroupResult], bests: int) -> Iterator[str]:
+def _against(others: list[GroupResult], bests: int, label_of: Callable[[GroupResult], str]) -> Iterator[str]:
     unclear = [label_of(each) for each in others if each.verdict != "worse"]
     if unclear:
         yield f"These runs can't tell {'it' if bests == 1 else 'them'} from {_listed(unclear, 'or')}."
     if worse := len(others) - len(unclear):
-        which = counted(worse, "other setting") if unclear else f"The other {counted(worse, 'setting')}"
-        verb = "is" if worse == 1 else "are"
-        yield f"{which.replace('other 1 ', 'other ')} {verb} worse, with 95% confidence."
+        which = "1 other setting is" if worse == 1 else f"{worse} other settings are"
+        everyone = "The other setting is" if worse == 1 else f"The other {worse} settings are"
+        yield f"{which if unclear else everyone} worse, with 95% confidence."
 
 
 def _of_runs(ranking: Ranking) -> Statement:

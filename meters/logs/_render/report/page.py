@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timezone
 from importlib.resources import files
-from typing import Any
 
 from meters import __version__
 from meters._display import display_text
@@ -24,7 +23,9 @@ _SCRIPTS = (
     *("data", "numbers", "dom", "state", "tables", "lazy"),
     *("lines", "traces", "panel", "curves", "legend", "inside", "main"),
 )
-_IN_OTHER_SECTIONS = ("status", "finding", "log", "unread lines")
+# Rows of a single run's summary.
+_MAIN_FACTS = ("best", "progress", "speed", "waiting for data", "non-finite", "restarts")
+_IN_OTHER_SECTIONS = ("status", "finding", "unread lines", "")
 
 
 def report(
@@ -36,7 +37,7 @@ def report(
 ) -> str:
     """`entries` has one for each of `runs`. `group` is by default the settings that were swept."""
     jinja, plotly = require("jinja2", "report"), require("plotly.offline", "report")
-    comparison = Comparison(entries, group)
+    comparison = Comparison(entries, [run.files[0].format for run in runs], group)
     findings = [run.health(stale).findings for run in runs]
     plots = PlotData(runs, findings, comparison)
     in_order = [(number := comparison.number[each.name], runs[number]) for each in comparison.in_order()]
@@ -56,14 +57,13 @@ def report(
         statuses=Counter(each.status for each in entries).most_common(),
         statements=list(headline.statements(comparison)),
         remarks=list(headline.remarks(comparison)) if len(runs) > 1 else [],
-        facts=_facts(runs[0], entries[0]) if len(runs) == 1 else [],
+        facts=_facts(runs[0], entries[0]) if len(runs) == 1 else None,
         results=list(tables.result_sheets(comparison)),
         # The runs that failed come first.
         findings=sorted(
             ((number, each) for number, each in enumerate(findings) if each),
             key=lambda each: entries[each[0]].status in (*FINISHED, "running"),
         ),
-        unexplained=[n for n, each in enumerate(entries) if not findings[n] and each.status not in FINISHED],
         guessed=sum("plain text" in (run.files[0].format or "") for run in runs),
         run_sheet=tables.run_sheet(comparison),
         time_sheet=tables.time_sheet(in_order),
@@ -85,8 +85,12 @@ def _asset(name: str) -> str:
     return (files(__package__) / "assets" / name).read_text(encoding="utf-8")
 
 
-def _facts(run: Contents, entry: RunEntry) -> list[Any]:
+def _facts(run: Contents, entry: RunEntry) -> dict[str, list[Sequence[object]]]:
     """The rows of a single run's summary."""
     summary = summarise(run, 0)
     summary["status"] = entry.status  # It decides whether an ETA is shown, and this one respects `stale`.
-    return [row for row in summary._grids()[0].rows if row[0] and row[0] not in _IN_OTHER_SECTIONS]
+    rows = summary._grids()[0].rows
+    return {
+        "main": [row for name in _MAIN_FACTS for row in rows if row[0] == name],
+        "others": [row for row in rows if row[0] not in (*_MAIN_FACTS, *_IN_OTHER_SECTIONS)],
+    }

@@ -61,7 +61,7 @@ class PlotData:
             {
                 "runs": described,
                 "runOrder": [comparison.number[each.name] for each in comparison.in_order()],
-                "groups": [{"label": label} for label in comparison.group_labels],
+                "groups": [{"label": label} for label in comparison.group_names],
                 "keys": list(keys.values()),
                 "topics": TOPICS,
                 "unit": self.unit,

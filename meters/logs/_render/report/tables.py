@@ -16,7 +16,7 @@ from meters.logs._analysis.run_entry import RunEntry
 from meters.logs._analysis.summary import step_times, timed_table
 from meters.logs._render.report.cells import EMPTY, Cell, Sheet, number, setting, sheet
 from meters.logs._render.report.class_scores import CLASS_SCORE
-from meters.logs._render.report.comparison import Comparison
+from meters.logs._render.report.comparison import Comparison, members
 from meters.logs._render.report.headline import reasons_text, spread_text
 from meters.schemas._records import is_measurement
 
@@ -29,7 +29,18 @@ _VERDICTS = ("best", "inconclusive", "worse")
 def result_sheets(comparison: Comparison) -> Iterator[tuple[BestKind, Sheet]]:
     for kind, results in comparison.results_by_kind().items():
         if kind is not None:
-            yield kind, sheet([(comparison.group_number(each), _result_cells(each)) for each in results])
+            rows = [
+                (comparison.group_number(each), _result_cells(each) | _group_settings(each, comparison))
+                for each in results
+            ]
+            yield kind, sheet(rows)
+
+
+def _group_settings(result: GroupResult, comparison: Comparison) -> Cells:
+    """Unless the group's name says them all."""
+    config = comparison.entries[comparison.number[members(result)[0]]].config
+    keys = () if comparison.spells_settings else comparison.grouped_by
+    return {(key, "setting"): setting(config, key) for key in keys}
 
 
 def _result_cells(result: GroupResult) -> Cells:
@@ -71,7 +82,7 @@ def _places(comparison: Comparison, kind_number: int) -> Iterator[tuple[str, Cel
     sharing = Counter(ranking.places.values())
     for name, place in ranking.places.items() if ranking.winners else ():
         # In a sweep, the star goes to the best setting. The first run may only be its luckiest seed.
-        is_winner = place == 1 and name not in comparison.result_of
+        is_winner = place == 1 and name not in comparison.result_of and comparison.has_a_winner(ranking)
         text = f"{_STAR} " * is_winner + str(place) + ", tied" * (sharing[place] > 1)
         # Sorting keeps the kinds apart.
         yield name, Cell(text, kind_number * len(comparison.entries) + place, "best" * is_winner)
@@ -86,7 +97,10 @@ def _run_cells(run: RunEntry, place: Cell, comparison: Comparison) -> Cells:
         cells["best", "number"] = number(figures["best"])
         cells["measure", ""] = Cell(kind.label) if kind else EMPTY
     is_counted = result is not None and run.name not in result.left_out
-    cells["its setting", ""] = _verdict(result) if is_counted else EMPTY
+    cells["its setting", ""] = (
+        Cell(comparison.group_name(result)) if result and not comparison.spells_settings else EMPTY
+    )
+    cells["its setting is", ""] = _verdict(result) if is_counted else EMPTY
     elapsed = figures["elapsed"]
     cells |= {
         ("best epoch", "number"): number(figures["best_epoch"]),

@@ -42,9 +42,7 @@ function showPanels() {
     const rest = found.filter((key) => !first.includes(key));
     const opened = new Set([...first, ...rest.splice(0, topic.extra)]);
     const shown = found.filter((key) => opened.has(key)).map(panelOf);
-    if (shown.length !== topic.grid.children.length || shown.some((each, i) => each.node !== topic.grid.children[i])) {
-      topic.grid.replaceChildren(...shown.map((each) => each.node));
-    }
+    setChildren(topic.grid, shown.map((each) => each.node));
     for (const panel of shown) panel.layOut();
     topic.node.hidden = !found.length;
     topic.footer.hidden = !rest.length;
@@ -52,9 +50,8 @@ function showPanels() {
     topic.more.textContent = rest.length > next.length ? `Plot ${next.length} more of ${rest.length.toLocaleString("en")}` : `Plot ${rest.length} more`;
     topic.names.replaceChildren(...next.map(keyButton));
   }
-  const isAnyChosen = data.runs.some((run) => run.isChosen);
   byId("no-key").hidden = topics.some((topic) => !topic.node.hidden);
-  byId("no-key").textContent = isAnyChosen ? "No key of the chosen runs matches." : "No run is chosen.";
+  byId("no-key").textContent = state.chosen.length ? "No key of the chosen runs matches." : "No run is chosen.";
 }
 
 function goTo(key) {
@@ -134,6 +131,7 @@ function setUpCurves() {
     }
     showPanels();
     showZoom();
+    byId("if-smoothed").hidden = !state.smoothing;
   });
 }
 

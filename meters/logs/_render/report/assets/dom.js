@@ -9,6 +9,12 @@ function element(tag, properties = {}, ...children) {
   return made;
 }
 
+/** It leaves the same children alone, since moving a node takes its focus away. */
+function setChildren(parent, nodes) {
+  const isSame = nodes.length === parent.children.length && nodes.every((node, i) => node === parent.children[i]);
+  if (!isSame) parent.replaceChildren(...nodes);
+}
+
 const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const statusBadge = (status) => element("span", { className: `status ${status}` }, status);
 const cssValue = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();

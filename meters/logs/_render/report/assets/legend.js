@@ -43,20 +43,21 @@ function groupEntries(group) {
 }
 
 function labelEntry(label) {
-  const { dash, colour, shape } = labelLook(label);
   const sample = byId("line-sample").content.firstElementChild.cloneNode(true);
-  sample.style.color = colour ? `var(${colour})` : "";
-  sample.firstElementChild.setAttribute("stroke-dasharray", SVG_DASHES[dash]);
-  const dot = colour && label !== "train" ? paintSwatch(element("span"), { colour, shape }) : null;
-  const box = element("input", { type: "checkbox" });
+  const [box, dot] = [element("input", { type: "checkbox" }), element("span")];
   box.addEventListener("change", () => {
     state.hiddenLabels[box.checked ? "delete" : "add"](label);
     change();
   });
   const node = element("li", {}, element("label", {}, box, sample, dot, element("span", { className: "name" }, label)));
   listeners.push(() => {
+    const look = { ...(isOneChosen() ? runLook(state.chosen[0]) : { colour: "--text", shape: "circle" }), ...labelLook(label) };
+    sample.style.color = `var(${look.colour})`;
+    sample.firstElementChild.setAttribute("stroke-dasharray", SVG_DASHES[look.dash]);
+    paintSwatch(dot, look).classList.toggle("hollow", look.isHollow);
+    dot.hidden = label === "train";
     box.checked = !state.hiddenLabels.has(label);
-    node.hidden = !data.runs.some((run) => run.isChosen && run.sources.some((source) => source.label === label));
+    node.hidden = !state.chosen.some((run) => hasLabel(run, label));
   });
   return node;
 }

@@ -4,13 +4,19 @@ const FEW_RUNS = 8; // With more, a smoothed line is drawn without the logged va
 const DASHES = ["dash", "dot", "dashdot", "longdash", "longdashdot"];
 
 const labels = [...new Set(data.runs.flatMap((run) => run.sources.map((source) => source.label)))];
-const evalLabels = labels.filter((label) => label !== "train");
+const isOneChosen = () => state.chosen.length === 1;
+const hasLabel = (run, label) => run.sources.some((source) => source.label === label);
+let evalLabels = [];
+listeners.push(() => {
+  evalLabels = labels.filter((label) => label !== "train" && state.chosen.some((run) => hasLabel(run, label)));
+});
 
 /** Training is solid, and each val or test set has a dash. With one run, colour is free to tell them apart too. */
 function labelLook(label) {
   const number = evalLabels.indexOf(label);
   const dash = number < 0 ? "solid" : DASHES[number % DASHES.length];
-  return { dash, isHollow: number % 2 === 1, ...(data.runs.length === 1 ? lookOf(number + 1) : {}) };
+  const own = isOneChosen() && number >= 0 ? lookOf(lookNumber(state.chosen[0]) + number + 1) : {};
+  return { dash, isHollow: number % 2 === 1 && !isOneChosen(), ...own };
 }
 
 function curveOf(source, points, unit) {

@@ -43,19 +43,20 @@ class Panel {
   /** Make room for the plots before they are drawn, so that the page doesn't jump as it is scrolled. */
   layOut() {
     const byUnit = this.curvesByUnit();
-    const nodes = byUnit.flatMap(([unit, curves]) => {
-      if (!this.plots.has(unit)) this.plots.set(unit, { node: element("div", { className: "plot" }), note: element("p", { className: "note" }) });
+    const nodes = byUnit.map(([unit, curves]) => {
+      if (!this.plots.has(unit)) {
+        const [note, node] = [element("p", { className: "note" }), element("div", { className: "plot" })];
+        this.plots.set(unit, { note, node, frame: element("div", {}, node, note) });
+      }
       const each = this.plots.get(unit);
       const runs = new Set(curves.map(({ run }) => run)).size;
       const whose = data.runs.length > 1 ? `${plural(runs, "run")} without` : "These records have no";
       each.reason = unit === state.unit ? "" : `${whose} ${state.unit === "elapsed" ? "time" : state.unit}, so by ${unit}. `;
       each.note.textContent = each.reason;
-      return [each.note, each.node];
+      return each.frame;
     });
     if (!nodes.length) nodes.push(element("p", { className: "plot empty" }, "Nothing that is chosen has this key."));
-    if (nodes.length !== this.body.children.length || nodes.some((node, i) => node !== this.body.children[i])) {
-      this.body.replaceChildren(...nodes);
-    }
+    setChildren(this.body, nodes);
     return byUnit;
   }
 

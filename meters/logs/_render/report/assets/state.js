@@ -3,6 +3,7 @@
 const state = {
   filter: "", // Runs that don't match it are hidden.
   unticked: new Set(), // Runs that stay in the table and the legend, and are shown nowhere else.
+  chosen: [], // The runs that match, and are ticked. `change` keeps this, and each run's `isChosen`.
   bySetting: data.groups.length > 0,
   hiddenLabels: new Set(), // Such as "train" or "val ema".
   unit: data.unit,
@@ -20,6 +21,7 @@ function change(changes = {}) {
     run.matches = tests.every((test) => test(run));
     run.isChosen = run.matches && !state.unticked.has(run);
   }
+  state.chosen = data.runs.filter((run) => run.isChosen);
   if (state.finding && !state.finding.run.isChosen) state.finding = null;
   for (const listener of listeners) listener();
 }
@@ -75,10 +77,8 @@ data.groups.forEach((group, index) => {
 const ungrouped = data.runs.filter((run) => run.group === null);
 
 /** By setting, a run looks like its group. */
-function runLook(run) {
-  if (!state.bySetting) return lookOf(run.index);
-  return lookOf(run.group ?? data.groups.length + ungrouped.indexOf(run));
-}
+const lookNumber = (run) => (state.bySetting ? (run.group ?? data.groups.length + ungrouped.indexOf(run)) : run.index);
+const runLook = (run) => lookOf(lookNumber(run));
 
 function paintSwatch(swatch, { colour, shape }) {
   swatch.className = `swatch ${shape}`;

@@ -34,7 +34,7 @@ if (data.runs.length > 1) {
   for (const box of all("#runs tbody input")) box.addEventListener("change", () => tick([runOf(box)], box.checked));
 
   listeners.push(() => {
-    const chosen = data.runs.filter((run) => run.isChosen).length;
+    const chosen = state.chosen.length;
     if (byId("filter").value !== state.filter) byId("filter").value = state.filter;
     byId("chosen").textContent = `${chosen} of ${data.runs.length} runs chosen`;
     byId("choose-all").hidden = chosen === data.runs.length;

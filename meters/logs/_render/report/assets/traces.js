@@ -63,7 +63,7 @@ function lineTraces(line, key, unit, hasEvalLines) {
   // Val sets without names share their epochs, and a line would zigzag between them.
   const isJoined = isTrain || !curve.x.some((x, i) => x === curve.x[i - 1] && !curve.breaks.includes(i));
   const hasAllDots = !isJoined || curve.x.length <= (isTrain ? 3 : MAX_DOTS) || curve.breaks.length > curve.x.length / 3;
-  const hasDots = !line.isRest && (hasAllDots || !isTrain || data.runs.length > 1);
+  const hasDots = !line.isRest && (hasAllDots || !isTrain || !isOneChosen());
   traces.push({
     ...base(curve),
     mode: !isJoined ? "markers" : hasDots ? "lines+markers" : "lines",
@@ -75,7 +75,7 @@ function lineTraces(line, key, unit, hasEvalLines) {
       maxdisplayed: hasAllDots ? 0 : 5,
     },
     error_y: curve.std && curve.x.length === 1 ? { array: curve.std, color, thickness: 1 } : undefined,
-    opacity: strength * (isTrain && hasEvalLines && data.runs.length > 1 ? 0.55 : 1),
+    opacity: strength * (isTrain && hasEvalLines && !isOneChosen() ? 0.55 : 1),
   });
   return traces;
 }
