@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from meters._meter.timing import timer
 from meters._runtime import arrays
+from tests import browser
 from tests.ranks import Ranks
 
 # No test talks to anything but loopback.
@@ -63,8 +64,39 @@ def pools():
         pool.close()
 
 
+@pytest.fixture(scope="module")
+def chromium():
+    """For one module only, since Playwright keeps an event loop running that other tests would meet."""
+    if not browser.find_chromium():
+        (pytest.fail if os.environ.get("METERS_REQUIRE_BROWSER") else pytest.skip)(browser.HOW_TO_GET_IT)
+    with browser.chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def open_page(chromium):
+    """Opens a file. The test fails if the page logs an error, or asks for anything that isn't a file."""
+    contexts, faults = [], []
+
+    def open_page(path, width=1400, height=900, *, may_read_files=False, **options):
+        contexts.append(chromium.new_context(viewport={"width": width, "height": height}, **options))
+        page, url = contexts[-1].new_page(), path.resolve().as_uri()
+        allowed = ("file:" if may_read_files else url, "blob:", "data:")
+        page.on("pageerror", faults.append)
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("request", lambda request: request.url.startswith(allowed) or faults.append(request.url))
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.goto(url)
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert faults == []
+
+
 def pytest_collection_modifyitems(items):
-    """Starting ranks or a real trainer takes seconds, so all such tests are slow."""
+    """Starting ranks, a browser or a real trainer takes seconds, so all such tests are slow."""
     for item in items:
-        if "pools" in item.fixturenames or item.path.parent.name == "integrations":
+        if {"pools", "chromium"} & set(item.fixturenames) or item.path.parent.name == "integrations":
             item.add_marker(pytest.mark.slow)

@@ -54,6 +54,8 @@ PLAIN_NUMBERS = """
 import importlib.resources, importlib.util, meters
 assert importlib.util.find_spec("torch") is None
 assert importlib.resources.files("meters").joinpath("py.typed").is_file()
+assets = importlib.resources.files("meters.logs._render.report") / "assets"
+assert all((assets / name).is_file() for name in ("page.html.jinja", "report.css", "main.js"))
 meter = meters.TrainMeter(sinks=())
 for loss in meter.track([1.0, 2.0]):
     meter.update_stats(loss=loss, preds=[[0, 1], [0, 1]], labels=[0, 1])
@@ -71,9 +73,17 @@ def test_generated_files_have_not_drifted():
 
 def test_a_meter_loads_no_heavy_library():
     code = "from meters import *; import sys; TrainMeter(sinks=()).peek(); print(*sys.modules)"
-    assert not {"torch", "pandas", "polars", "matplotlib", "plotly", "rich", "wandb", "mlflow"} & set(
-        python("-c", code).stdout.split()
-    )
+    assert not {
+        "torch",
+        "pandas",
+        "polars",
+        "matplotlib",
+        "plotly",
+        "jinja2",
+        "rich",
+        "wandb",
+        "mlflow",
+    } & set(python("-c", code).stdout.split())
 
 
 def imported_by(path):

@@ -1,12 +1,12 @@
 """The manual builds as a site that is whole, and that works from a disk with no network."""
 
-import os
 import re
 import shutil
 import subprocess
 from importlib import import_module
 
 import pytest
+from playwright.sync_api import expect
 
 from tests.generated import INTEGRATIONS
 from tests.support import ROOT
@@ -106,20 +106,8 @@ def test_no_diagram_needs_a_script_from_the_network():
     ("query", "name", "anchor"),
     [("padding", "ranks", "padding"), ("update_stats", "meters", "update_stats")],
 )
-def test_the_search_works_from_a_disk_without_the_network(site, query, name, anchor):
-    playwright = pytest.importorskip("playwright.sync_api")
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if chromium is None and not os.environ.get("CI"):
-        pytest.skip("install Chromium, as with `apt-get install chromium`")
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
-        page, faults = browser.new_page(), []
-        page.on("pageerror", faults.append)
-        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-        page.on("request", lambda request: request.url.startswith("http") and faults.append(request.url))
-        page.goto((site / "index.html").as_uri())
-        page.get_by_role("textbox", name="Search").press_sequentially(query)
-        page.locator(f'.md-search-result a[href$="/{name}.html?h={query}#{anchor}"]').click()
-        playwright.expect(page.locator(f"#{anchor}")).to_be_in_viewport()
-        browser.close()
-    assert faults == []
+def test_the_search_works_from_a_disk_without_the_network(site, open_page, query, name, anchor):
+    page = open_page(site / "index.html", may_read_files=True)
+    page.get_by_role("textbox", name="Search").press_sequentially(query)
+    page.locator(f'.md-search-result a[href$="/{name}.html?h={query}#{anchor}"]').click()
+    expect(page.locator(f"#{anchor}")).to_be_in_viewport()

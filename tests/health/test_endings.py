@@ -49,9 +49,7 @@ def statuses(log, capsys):
     watched = re.match(r".*?: (\w+)", capsys.readouterr().out)[1]
     [in_table] = read_runs(log, stale=0).table()["status"]
     main(["report", str(log), "--stale", "0s", "-o", str(log.with_suffix(".html"))])
-    reported = re.search(
-        r">(finished|stopped|running|ended|crashed)</td>", log.with_suffix(".html").read_text()
-    )
+    reported = re.search(r'<span class="status \w+">(\w+)<', log.with_suffix(".html").read_text())
     return {checked["status"], watched, in_table, reported[1]}, exit_status
 
 

@@ -56,6 +56,8 @@ addEventListener("beforeprint", () => [...drawers.keys()].filter((node) => node.
 
 /** Draw with the page's colours, at the node's size. */
 function plot(node, traces, layout) {
+  // Starting Plotly takes longer than all the rest of the page, so it waits for the first plot.
+  if (!window.Plotly) document.head.append(element("script", { text: byId("plotly").text }));
   const axis = {
     gridcolor: cssValue("--grid"),
     linecolor: cssValue("--rule"),
