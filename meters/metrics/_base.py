@@ -38,7 +38,7 @@ class Padding(NamedTuple):
 
 
 @dataclass(slots=True)
-class Batch:
+class MetricInputs:
     """One update's arguments, as the trainer gave them."""
 
     preds: Any
@@ -127,7 +127,7 @@ class Scorer(ABC):
         """Equal for metrics that compute the same. Checkpoints hold it, so it must never change."""
 
     @abstractmethod
-    def measure(self, batch: Batch) -> Sequence[Array]:
+    def measure(self, batch: MetricInputs) -> Sequence[Array]:
         """Check the shapes, and return what `contribution` needs. The meter copies what has to wait."""
 
     @abstractmethod

@@ -9,9 +9,9 @@ import numpy as np
 from meters._runtime.arrays import Array, HostArray, to_numpy_if_on_host
 from meters.metrics._average_precision import as_floats, check_targets, split_targets
 from meters.metrics._base import (
-    Batch,
     Contribution,
     KeptRows,
+    MetricInputs,
     Scorer,
     checked_fraction,
     keep_rows,
@@ -41,7 +41,7 @@ class Binary(Scorer):
     def identity(self) -> str:
         return f"Binary(threshold={self.threshold}, logits={bool(self.logits)})"
 
-    def measure(self, batch: Batch) -> Sequence[Array]:
+    def measure(self, batch: MetricInputs) -> Sequence[Array]:
         preds, labels = batch.preds_and_labels(self)
         shape, label_shape = tuple(preds.shape), tuple(labels.shape)
         # Either may have a channel axis of size 1 that the other lacks.

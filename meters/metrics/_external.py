@@ -8,7 +8,7 @@ import numpy as np
 
 from meters._errors import label_text
 from meters._runtime.arrays import HostArray, as_array, is_on_device, is_tensor, to_device_of, to_numpy
-from meters.metrics._base import Batch, Padding
+from meters.metrics._base import MetricInputs, Padding
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ def call(name: str, function: Callable[..., T], *arguments: Any) -> T:
         raise ValueError(f"{name}: {kind}{error}") from error
 
 
-def inputs(batch: Batch) -> tuple[Any, Any] | None:
+def inputs(batch: MetricInputs) -> tuple[Any, Any] | None:
     """`preds` and `labels`, detached, without padding, and on one device. None if no sample is left."""
     preds, labels = _plain("preds", batch.preds), _plain("labels", batch.labels)
     if batch.padding is not None:

@@ -10,9 +10,9 @@ from meters._runtime.arrays import Array, HostArray, as_array, is_float, is_on_d
 from meters.metrics._average_precision import as_floats, by_class, precisions
 from meters.metrics._base import (
     EMPTY_BATCH,
-    Batch,
     Contribution,
     KeptRows,
+    MetricInputs,
     Scorer,
     checked_fraction,
     keep_rows,
@@ -45,7 +45,7 @@ class FrameMAP(Scorer):
     def identity(self) -> str:
         return f"FrameMAP({self.ground_truth}, iou={self.iou})"
 
-    def measure(self, batch: Batch) -> Sequence[Array]:
+    def measure(self, batch: MetricInputs) -> Sequence[Array]:
         preds, padding = batch.preds, batch.padding
         if not isinstance(preds, Mapping) or not {"boxes", "scores"} <= preds.keys():
             raise ValueError("preds must be a mapping of 'boxes', as (N, 4), and 'scores', as (N, C)")

@@ -12,9 +12,9 @@ from meters.metrics._average_precision import (
     split_targets,
 )
 from meters.metrics._base import (
-    Batch,
     Contribution,
     KeptRows,
+    MetricInputs,
     Scorer,
     keep_rows,
 )
@@ -31,7 +31,7 @@ class MeanAP(Scorer):
     identity = "MeanAP()"
     epoch_only = True
 
-    def measure(self, batch: Batch) -> Sequence[Array]:
+    def measure(self, batch: MetricInputs) -> Sequence[Array]:
         preds, labels = batch.preds_and_labels(self)
         check_multi_label(preds, labels)
         return to_numpy_if_on_host(preds), *split_targets(labels)

@@ -10,8 +10,8 @@ import numpy as np
 from meters._errors import WarnOnce, label_text
 from meters._runtime.arrays import Array
 from meters.metrics._base import (
-    Batch,
     Contribution,
+    MetricInputs,
     Scorer,
     checked_ks,
 )
@@ -50,7 +50,7 @@ class MultiHead(Scorer):
     def identity(self) -> str:
         return f"MultiHead({', '.join(map(repr, self.heads))}, ks={self.ks})"
 
-    def measure(self, batch: Batch) -> Sequence[Array]:
+    def measure(self, batch: MetricInputs) -> Sequence[Array]:
         given: dict[str, Any] = {}
         for head in self.heads:
             given |= {

@@ -16,9 +16,9 @@ from meters.metrics._average_precision import (
     split_targets,
 )
 from meters.metrics._base import (
-    Batch,
     Contribution,
     KeptRows,
+    MetricInputs,
     Scorer,
     checked_ks,
     keep_rows,
@@ -61,7 +61,7 @@ class MultiView(Scorer):
         scoring = "multi_label=True" if self.multi_label else f"ks={self.ks}"
         return f"MultiView({self.num_clips}, ensemble={self.ensemble!r}, {scoring})"
 
-    def measure(self, batch: Batch) -> Sequence[Array]:
+    def measure(self, batch: MetricInputs) -> Sequence[Array]:
         ids, preds, labels = batch.arrays(self, ids=batch.ids, preds=batch.preds, labels=batch.labels)
         if preds.ndim != 2 or tuple(ids.shape) != (len(preds),) or (is_float(ids) and len(ids)):
             raise ValueError(

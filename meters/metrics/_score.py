@@ -10,9 +10,9 @@ from meters._errors import label_text
 from meters._runtime.arrays import Array, HostArray, as_array, to_numpy_if_on_host
 from meters.metrics._base import (
     NONFINITE_BATCH,
-    Batch,
     Contribution,
     KeptRows,
+    MetricInputs,
     Scorer,
     checked_best,
     keep_rows,
@@ -57,7 +57,7 @@ class Score(Scorer):
     def identity(self) -> str:
         return f"Score({self.name!r})"
 
-    def measure(self, batch: Batch) -> Sequence[Array]:
+    def measure(self, batch: MetricInputs) -> Sequence[Array]:
         if batch.labels is None:
             raise ValueError(f"preds was given without labels, which {self} needs")
         preds, labels = _rows("preds", batch.preds), _rows("labels", batch.labels)

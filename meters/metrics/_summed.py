@@ -11,9 +11,9 @@ from meters._runtime.arrays import Array, HostArray, as_array
 from meters.metrics._base import (
     EMPTY_BATCH,
     NONFINITE_BATCH,
-    Batch,
     Contribution,
     KeptRows,
+    MetricInputs,
     MetricState,
     Scorer,
 )
@@ -54,7 +54,7 @@ class Summed(Scorer):
     def identity(self) -> str:
         return self._identity
 
-    def measure(self, batch: Batch) -> Sequence[Array]:
+    def measure(self, batch: MetricInputs) -> Sequence[Array]:
         given = inputs(batch)
         return () if given is None else call(f"{self}.sums", self._sums, *given)
 

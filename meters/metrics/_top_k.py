@@ -11,9 +11,9 @@ import numpy as np
 from meters._errors import WarnOnce, whole_number
 from meters._runtime.arrays import Array, HostArray, is_float, is_on_device, is_tensor
 from meters.metrics._base import (
-    Batch,
     Contribution,
     MeansOfRows,
+    MetricInputs,
     Scorer,
     SmallBatch,
     checked_ks,
@@ -70,7 +70,7 @@ class TopK(Scorer):
     def identity(self) -> str:
         return f"TopK({', '.join(map(str, self.ks))}, ignore_index={self.ignore_index})"
 
-    def measure(self, batch: Batch) -> Sequence[Array]:
+    def measure(self, batch: MetricInputs) -> Sequence[Array]:
         preds, labels = batch.preds_and_labels(self)
         if preds.ndim > 2 or self.class_dim is not None:
             preds, labels = self._with_classes_last(preds, labels)

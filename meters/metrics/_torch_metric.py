@@ -21,9 +21,9 @@ from meters._runtime.arrays import (
 from meters.metrics._base import (
     EMPTY_BATCH,
     NONFINITE_BATCH,
-    Batch,
     Contribution,
     KeptRows,
+    MetricInputs,
     MetricState,
     Scorer,
     checked_best,
@@ -85,7 +85,7 @@ class TorchMetric(Scorer):
     def identity(self) -> str:
         return f"TorchMetric({', '.join(type(part).__name__ for part in self._parts)})"
 
-    def measure(self, batch: Batch) -> Sequence[Array]:
+    def measure(self, batch: MetricInputs) -> Sequence[Array]:
         given = inputs(batch)
         return () if given is None else call(str(self), self._states_after, *map(_as_tensors, given))
 

@@ -7,7 +7,7 @@ from typing import Any
 from meters._meter.inputs.grad_norms import GradNorms
 from meters._meter.inputs.values import Value, as_value, check_weight, in_range, is_per_sample
 from meters._runtime.arrays import Array, any_on_device, device_scalar, is_on_device
-from meters.metrics._base import Batch, Padding, Scorer
+from meters.metrics._base import MetricInputs, Padding, Scorer
 from meters.schemas._patterns import patterns_of
 
 # The fields that decide what the values weigh. Each may be an array, or a tensor on a device.
@@ -114,7 +114,7 @@ class RawUpdate:
         self.notes = self.notes or UpdateNotes()
         return self.notes
 
-    def measure(self, metrics: Sequence[Scorer], batch: Batch) -> None:
+    def measure(self, metrics: Sequence[Scorer], batch: MetricInputs) -> None:
         self.measured = by_metric = []
         for metric in metrics:
             by_metric.append(measured := list(metric.measure(batch)))

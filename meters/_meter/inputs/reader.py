@@ -19,7 +19,7 @@ from meters._meter.keys import Keys
 from meters._meter.loop.last_batch import LoaderInfo
 from meters._meter.totals.update import Update
 from meters._runtime.arrays import SpreadTensorError, host_number
-from meters.metrics._base import Batch, Scorer
+from meters.metrics._base import MetricInputs, Scorer
 
 
 class UpdateReader:
@@ -106,7 +106,7 @@ class UpdateReader:
             update.set_weight(relative_size if size is None else size)
 
         if preds is not None:
-            update.measure(self._metrics, Batch(preds, labels, ids, padding))
+            update.measure(self._metrics, MetricInputs(preds, labels, ids, padding))
         elif ids is not None:
             raise ValueError("ids was given without preds")
         if not update.is_plain or self._keys.has_bounded_extra:
