@@ -75,7 +75,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     command("validate", "check every record, and print file:line: key: what is wrong", json=True)
     plot = command("plot", "draw curves; several logs are overlaid")
-    plot.add_argument("-o", "--output", required=True, help="a .png, .svg or .pdf file")
+    plot.add_argument("-o", "--output", required=True, help="a .png, .jpg, .svg or .pdf file")
     plot.add_argument(
         "-k",
         "--keys",
