@@ -9,14 +9,14 @@ that they mean several writers, and how long the new attempt's log period is. It
 far, and `is_revised` tells when later ones have overturned one.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from meters._health.batch import TRAIN_TYPES, Floats, Indices, Mask
 from meters._health.finding import Position
-from meters._health.restarts.checkpoint import Checkpoint, places_in_epochs
+from meters._health.restarts.checkpoint import Checkpoint, checkpoints_at
 from meters._health.restarts.first_rank import FirstRank
 from meters._health.restarts.marks import EPOCH, NO_MARKS, OTHER_START, TRAIN_START, Mark, Marks, mark_of
 from meters._health.windows import SortedWindows
@@ -173,6 +173,16 @@ class RestartRule:
             self.corrections[restart.first_train] = not restart.is_new_run
 
 
+def all_restarts(pieces: Callable[[], Iterable[Marks]]) -> tuple[list[Restart], FirstRank]:
+    """The final verdicts on a whole file, and the rank that they follow. `pieces` may be called twice."""
+    rule = RestartRule()
+    restarts = [restart for marks in pieces() for restart in rule.add(marks)]
+    if rule.has_misjudged_repeats:
+        rule = RestartRule(rule.hindsight()._replace(is_new_run={}))
+        restarts = [restart for marks in pieces() for restart in rule.add(marks)]
+    return [with_verdicts(each, rule.corrections) for each in restarts], rule.ranks
+
+
 def with_verdicts(restart: Restart, is_new_run: Mapping[int, bool]) -> Restart:
     return restart._replace(is_new_run=is_new_run.get(restart.first_train, restart.is_new_run))
 
@@ -181,7 +191,8 @@ def _goes_back(before: Marks, now: Marks) -> Mask:
     same_epoch = (now.epoch == before.epoch) | (np.isnan(now.epoch) & np.isnan(before.epoch))
     # A step-based run may log an epoch record now and then, and continue the same epoch after it.
     earlier = np.append(np.nan, before.iteration)[:-1]
-    goes_on = before.is_epoch & (now.step > before.step) & ~(now.iteration <= earlier)
+    went_back = np.diff(before.step, prepend=np.nan) < 0  # Then `earlier` is of the attempt before.
+    goes_on = before.is_epoch & (now.step > before.step) & (went_back | ~(now.iteration <= earlier))
     back = (now.epoch < before.epoch) | (same_epoch & (now.iteration < before.iteration) & ~goes_on)
     # Transformers' epoch may fall while its step rises, so there the step decides.
     back = np.where(
@@ -247,12 +258,8 @@ def _describe(every: Marks, rows: Indices, train: Marks, found: Indices, is_new:
     is_evaluated = (step[first - 1] == step[first]) & (step[first] < step[last])
     opens = np.append(np.flatnonzero(_may_open_attempt(every)), len(step))
     starts = np.minimum(opens[opens.searchsorted(last, "right")], first - is_evaluated)
-    # Epochs come before steps: a trainer that resumes with a new meter counts steps from 0 again.
-    by_step = ~np.isnan(step[first]) & (np.isnan(train.epoch[found]) | np.isnan(train.iteration[found]))
-    steps = np.where(by_step, step[first], np.inf).tolist()
-    places = np.where(by_step, np.inf, places_in_epochs(train)[found]).tolist()
     numbers = (every.number[each].astype(int).tolist() for each in (starts, first))
-    return list(map(Restart, *numbers, is_new.tolist(), map(Checkpoint, steps, places)))
+    return list(map(Restart, *numbers, is_new.tolist(), checkpoints_at(train, found)))
 
 
 def _rows_to_keep(every: Marks, rows: Indices, is_followed: Mask) -> Indices:

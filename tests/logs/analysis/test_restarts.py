@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from meters import TrainMeter, read_log, read_runs
+from meters import TrainMeter, ValMeter, read_log, read_runs
 from meters._health.monitor import Monitor
 from meters.logs._files import byte_reader
 from meters.logs._follow import LogFollower
@@ -49,6 +49,56 @@ def test_a_later_resume_from_further_back_supersedes_both_attempts(read):
 def test_a_resume_with_a_new_meter_supersedes_by_epoch(tmp_path):
     write_run(tmp_path / "log", [0, 1])
     assert not read_log(write_run(tmp_path / "log", [2])).to_polars()["superseded"].any()
+
+
+@pytest.mark.parametrize("config", [None, {}])
+@pytest.mark.parametrize("val_first", [False, True])
+@pytest.mark.parametrize("killed_at", [10, 13, 15])
+@pytest.mark.parametrize("saved_at", [9, 10])
+def test_a_resume_from_just_before_an_epochs_end_supersedes_its_records(
+    tmp_path, saved_at, killed_at, val_first, config
+):
+    def attempt(state, val_loss, last_step):
+        meter = TrainMeter(log_period=2, sinks=tmp_path / "log", config=config)
+        val, done = ValMeter(train=meter), 0
+        if state:
+            meter.load_state_dict(state)
+            done = saved_at
+        for epoch in range(1 if done else 0, 3):
+            start = max(done - 5 * epoch, 0)
+            for index in meter.track(range(start, 5), epoch, start=start):
+                meter.update_stats(loss=1.0)
+                step = 5 * epoch + index + 1
+                state = meter.state_dict() if step == saved_at else state
+                if step > last_step:
+                    return state
+            val.update_stats(loss=val_loss)
+            for each in (val, meter) if val_first else (meter, val):
+                each.log_epoch_stats(epoch)
+        return state
+
+    attempt(attempt(None, 1.0, killed_at), 2.0, 15)
+    rows = read_log(tmp_path / "log").to_pandas().query("not superseded").groupby("_type")
+    assert rows.get_group("train_iter")["step"].tolist() == [2, 4, 7, 9, 12, 14]
+    assert rows.get_group("train_epoch")[["step", "attempt"]].to_numpy().tolist() == [
+        [5, 1],
+        [10, 2],
+        [15, 2],
+    ]
+    assert rows.get_group("val_epoch")["loss"].tolist() == [1, 2, 2]
+
+
+def test_an_epoch_record_that_is_written_again_spares_the_earlier_ones_of_a_run_by_steps(read):
+    def iteration(step):
+        return {"_type": "train_iter", "epoch": "1", "iter": str(step), "step": step, "loss": 1.0}
+
+    def epoch(step):
+        return {"_type": "train_epoch", "epoch": "1", "step": step, "loss": 1.0}
+
+    first = [iteration(10), epoch(10), iteration(20), epoch(20), iteration(30), epoch(30), iteration(40)]
+    log = read(lines(*first, epoch(20), iteration(30)))
+    assert log.to_polars()["superseded"].to_list() == [False] * 3 + [True] * 4 + [False] * 2
+    assert log.summary()["restarts"] == 1
 
 
 def test_a_start_from_the_beginning_is_a_new_run(read):
