@@ -2,6 +2,7 @@
 
 import pytest
 
+from meters import read_log, read_runs
 from tests.logs.plain.helpers import TRAIN, VAL, by_epoch, column
 
 
@@ -145,3 +146,20 @@ def test_a_round_is_an_epoch_only_in_a_file_without_epochs(read):
 def test_a_heading_may_give_the_iteration(read):
     log = read(by_epoch("Epoch {e}", "Batch 1/2", "  Loss: {v}", "Batch 2/2", "  Loss: {t}"))
     assert column(log, "train_iter", "iter") == ["1/2", "2/2"] * 3
+
+
+def timed_lines(day, steps):
+    return "".join(
+        f"2025-01-{day:02} 10:{minute:02}:00,000 INFO: step {step}, loss: 1.5\n"
+        for minute, step in enumerate(steps)
+    )
+
+
+def test_each_run_of_a_file_has_its_own_elapsed(tmp_path):
+    attempts = [(10, 20, 30, 40), (10, 20), (10, 20, 30, 40), (30, 40, 50)]  # The last is a resume.
+    (path := tmp_path / "log").write_text("".join(timed_lines(*each) for each in enumerate(attempts, 1)))
+    minutes = [0, 1, 2, 3, 0, 1, 0, 1, 2, 3, 3, 4, 5]
+    assert (read_log(path).to_pandas("train_iter")["elapsed"] / 60).tolist() == minutes
+    runs = read_runs(path)
+    assert runs.table()["elapsed"].tolist() == [180, 60, 300]
+    assert runs["log#2"].plot(x="elapsed", smooth=0).axes[0].lines[0].get_xdata().tolist() == [0, 60]

@@ -64,7 +64,7 @@ def test_a_local_time_gives_only_the_time_since_the_first_line_without_the_wait_
     log = read(
         "".join(
             f"2031-{time} step {step} loss 0.{9 - step}\n"
-            for time, step in zip(times, (1, 3, 2, 4), strict=True)
+            for time, step in zip(times, (1, 5, 4, 6), strict=True)
         )
     )
     assert column(log, "train_iter", "elapsed") == [0, 20, 20, 40]

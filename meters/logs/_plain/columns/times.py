@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from meters.logs._plain.arrays import changes, mostly
+from meters._health.restarts.marks import EPOCH, EPOCH_END, ITERATION, Marks
+from meters._health.restarts.rule import all_restarts
+from meters.logs._plain.arrays import Floats, Ints, absent, changes, mostly
 from meters.logs._plain.columns.series import Series
 from meters.logs._plain.templates.writers import Writer
 
@@ -32,7 +34,10 @@ def _is_run_eta(series: Series) -> bool:
 
 
 def with_elapsed(tables: Sequence[Series]) -> list[Series]:
-    """A logger's local time is no `timestamp`, as its zone is unknown. Its differences are `elapsed`."""
+    """A logger's local time is no `timestamp`, as its zone is unknown. Its differences are `elapsed`.
+
+    That counts from the first train line of each run, without the time between a run's attempts.
+    """
     train = [each for each in tables if each.is_train and "clock" in each.position]
     if not train:
         return list(tables)
@@ -42,12 +47,43 @@ def with_elapsed(tables: Sequence[Series]) -> list[Series]:
     goes_back = (np.diff(epochs) < 0) | (np.diff(steps) < 0) | (gaps < 0)
     # The time between two attempts is not the run's.
     starts = clock[0] + np.append(0, np.where(goes_back, gaps, 0).cumsum())
+    run_starts = _run_starts(tables)
+    runs = run_starts.searchsorted(main.order, "right")
+    first = runs.searchsorted(runs)  # For each row, the first of its run.
+    starts += np.where(first > 0, clock[first] - starts[first], 0)
     result = []
     for table in tables:
-        start = starts[np.maximum(main.order.searchsorted(table.order, "right") - 1, 0)]
+        row = np.maximum(main.order.searchsorted(table.order, "right") - 1, 0)
+        # A line before its run's first main one has no time yet, and must not get the last run's.
+        start = np.where(runs[row] == run_starts.searchsorted(table.order, "right"), starts[row], np.nan)
         elapsed = np.round(table.get("clock") - start, 3)
         is_timed = "clock" in table.position and "elapsed" not in table.values
         result.append(
             table.with_position(elapsed=np.where(elapsed >= 0, elapsed, np.nan)) if is_timed else table
         )
     return result
+
+
+def _run_starts(tables: Sequence[Series]) -> Ints:
+    """The `order` of the first train line of each run after the first, by the rule for restarts."""
+    # Of the two records from one line, the iteration's comes first.
+    train = sorted((each for each in tables if each.is_train), key=lambda each: each.granularity == "epoch")
+    order = np.concatenate([each.order for each in train])
+    rows = order.argsort(kind="stable")
+    marks = Marks(np.arange(len(rows), dtype=float), *np.hstack(list(map(_marks, train)))[:, rows])
+    restarts = all_restarts(lambda: [marks])[0]
+    return order[rows[[each.first_train for each in restarts if each.is_new_run]]]
+
+
+def _marks(series: Series) -> Floats:
+    """The fields of `Marks` after `number`."""
+    is_epoch, ones = series.granularity == "epoch", np.ones(len(series))
+    return np.array(
+        [
+            ones * (EPOCH if is_epoch else ITERATION),
+            *map(series.get, ("rank", "step", "epoch")),
+            ones * EPOCH_END if is_epoch else series.get("iter"),
+            series.get("epochs_done"),
+            absent(len(series)) if series.loss is None else np.where(np.isnan(series.loss), np.nan, 0),
+        ]
+    )
