@@ -20,6 +20,7 @@ class _Spans(NamedTuple):
 
     is_epoch: Column
     epoch: Floats
+    max_epoch: Floats
     iteration: Floats
     step: Floats
     amount: Floats
@@ -39,8 +40,8 @@ def summed_spans(train: Table, unit: str, kept: Column, followed: Column, runs: 
     # Earlier releases have no `world_size`, but their epoch records or other ranks' records show it.
     is_shared = (size > 1) if "world_size" in train else (rank > 0).any() | (ranks > 1).any()
     is_partial = is_shared & (ranks == 1) & ~train.has("slowest_rank")
-    epoch, iteration, step = map(train.numbers, ("epoch", "iter", "step"))
-    spans = _Spans(train.is_epoch, epoch, iteration, step, amount, timed, ranks, is_partial)
+    epoch, max_epoch, iteration, step = map(train.numbers, ("epoch", "max_epoch", "iter", "step"))
+    spans = _Spans(train.is_epoch, epoch, max_epoch, iteration, step, amount, timed, ranks, is_partial)
     total = np.full(len(train), np.nan)
     for rows in np.split(np.flatnonzero(kept), np.flatnonzero(np.diff(runs[kept])) + 1):
         if (own := followed[rows]).any():
@@ -87,7 +88,7 @@ def _running_total(spans: _Spans) -> Floats:
     # An epoch record with less than its spans began later than they did.
     at_least = np.bincount(segment, np.nan_to_num(in_spans))[segment] * (1 - 1e-6)  # Event files round.
     epochs = np.where(amount < at_least, np.nan, amount)[is_epoch]
-    # A resume from just before an epoch's end writes its record again.
+    # An epoch's record may be there twice where repeats are too common to count as resumes.
     is_repeat = (np.diff(spans.step[is_epoch]) == 0) & (np.diff(spans.epoch[is_epoch]) == 0)
     epochs[1:] -= np.where(is_repeat & (epochs[1:] > 0), epochs[:-1], 0)
     total: Floats = np.append(0, epochs.cumsum())[segment + is_epoch] + np.where(is_epoch, 0, in_segment)
@@ -99,7 +100,7 @@ def _span_lengths(spans: _Spans) -> tuple[Floats, Column]:
     """The iterations since the record before, and the records before which some went uncounted for good."""
     is_epoch, step, iteration = spans.is_epoch, spans.step, spans.iteration
     follows_epoch = np.append(True, is_epoch[:-1])
-    steps, epochs = np.diff(step, prepend=0), np.diff(spans.epoch, prepend=0)
+    steps, epochs = np.diff(step, prepend=0), np.diff(spans.epoch, prepend=int(_counts_epochs_from_1(spans)))
     iterations = np.diff(iteration, prepend=np.nan)
     goes_on = (epochs == 0) & (iterations > 0)
     # A trainer's iteration may be several of its steps.
@@ -113,6 +114,20 @@ def _span_lengths(spans: _Spans) -> tuple[Floats, Column]:
     is_broken |= is_epoch & follows_epoch & (epochs == 0) & (steps < 0)
     lengths = np.where(follows_epoch & (epochs > 0), iteration, steps / max(stride, 1))
     return np.where(steps > 0, np.fmin(lengths, steps), lengths), is_broken
+
+
+def _counts_epochs_from_1(spans: _Spans) -> bool:
+    """Whether the loop gave the meter 1 for its first epoch, which the records then call epoch 2.
+
+    For a first record of an iteration, `_span_lengths` checks that its epoch began at step 0.
+    """
+    if spans.epoch[0] != 2:
+        return False
+    # Such a loop passes its total. One that ends there counts from 0, and was resumed with a new meter.
+    if spans.is_epoch[-1] and spans.epoch[-1] == spans.max_epoch[-1]:
+        return False
+    # After an earlier epoch, the step would be twice the iterations of this one.
+    return bool(not spans.is_epoch[0] or spans.step[0] < 1.5 * spans.timed[0] < np.inf)
 
 
 def _skips_epoch_record(spans: _Spans) -> Column:

@@ -86,8 +86,7 @@ def test_totals_are_the_loops_own_whatever_the_batches_and_the_resumes(tmp_path,
     logged = [epoch * length + done for epoch in range(3) for done in range(period, length + 1, period)]
     iterations, epochs, passes = totals(path)
     assert iterations == [seen[step - 1] for step in logged]
-    # An epoch's records are there twice if the checkpoint lay just before them.
-    assert sorted(set(epochs)) == sorted(set(passes)) == seen[length - 1 :: length]
+    assert epochs == passes == seen[length - 1 :: length]
 
 
 def test_a_val_pass_between_log_points_lies_at_its_step(tmp_path, clock):
@@ -142,7 +141,7 @@ def test_without_epoch_records_a_span_takes_the_tail_along_unless_it_was_reset(t
     assert "lacks the records of some steps" in refusal(tmp_path / "reset")
 
 
-@pytest.mark.parametrize("lost", [slice(0, 3), slice(0, 4), slice(2, 3), slice(3, 6)], ids=str)
+@pytest.mark.parametrize("lost", [slice(0, 3), slice(0, 4), slice(0, 5), slice(2, 3), slice(3, 6)], ids=str)
 def test_a_log_that_lacks_its_start_or_an_epoch_has_no_total(tmp_path, clock, lost):
     train_epochs(path := tmp_path / "log", clock, [4, 4, 4, 4, 3], range(5))
     records = read_lines(path)
@@ -159,6 +158,20 @@ def test_a_lost_line_leaves_a_gap_until_the_next_epoch_record(tmp_path, clock):
 
 def test_a_new_meter_in_a_new_file_does_not_pass_for_the_runs_start(tmp_path, clock):
     train_epochs(path := tmp_path / "log", clock, [4] * 4, [3, 4])
+    assert "begins mid-run" in refusal(path)
+
+
+@pytest.mark.parametrize("max_epoch", [None, 3])
+@pytest.mark.parametrize(("log_period", "iterations"), [(2, [8, 16, 27, 35, 46, 54]), (10, [])])
+def test_a_loop_that_counts_epochs_from_1_has_the_total(tmp_path, clock, max_epoch, log_period, iterations):
+    settings = {"max_epoch": max_epoch, "log_period": log_period}
+    train_epochs(path := tmp_path / "log", clock, [4, 4, 4, 4, 3], [1, 2, 3], **settings)
+    assert totals(path)[:2] == [iterations, [19, 38, 57]]
+    assert totals(path, "tokens")[1] == [190, 380, 570]
+
+
+def test_a_new_meter_that_runs_from_the_second_epoch_to_the_total_has_no_total(tmp_path, clock):
+    train_epochs(path := tmp_path / "log", clock, [4] * 4, [1, 2], max_epoch=3)
     assert "begins mid-run" in refusal(path)
 
 
