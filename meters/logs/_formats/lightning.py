@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from meters.logs._decode.batch import Batch, whole
-from meters.logs._decode.interleaved import join_rows
+from meters.logs._decode.interleaved import Interleaved, join_rows
 from meters.logs._decode.item import Item
 from meters.logs._formats.base import Format
+from meters.logs._formats.lightning_fit import FitTracker
 from meters.logs._formats.normalise import is_non_negative
 from meters.logs._formats.phases import Rows
 from meters.logs._keys import split_key
@@ -25,6 +26,9 @@ _POSITION_KEYS = ("epoch", "step", "timestamp")
 class Lightning(Format):
     name, first_epoch = "Lightning", 0
 
+    def __init__(self) -> None:
+        self._fit = FitTracker()
+
     @classmethod
     def count_matches(cls, sample: Sequence[Item]) -> int:
         """Recognised by keys such as `loss_step`, or by sparse rows at steps 49, 99 and so on."""
@@ -39,7 +43,8 @@ class Lightning(Format):
     def rows(self, batches: Sequence[Batch]) -> Iterator[Rows]:
         # Each logger call writes a row, so consecutive rows of a step are joined.
         with_step = [batch.take(~np.isnan(batch.counts("step"))).without("") for batch in batches]
-        for batch in join_rows([each for each in with_step if len(each)], ("step", "epoch"), ("timestamp",)):
+        joined = join_rows([each for each in with_step if len(each)], ("step", "epoch"), ("timestamp",))
+        for batch in self._at_the_last_step_trained(joined):
             # A text column that a user added is copied to the row's records, and makes no record itself.
             labels = [key for key in batch if not split_key(key)[0] and batch.holds(key, str).all()]
             position = batch.only([*_POSITION_KEYS, *labels]).assign(step=whole(batch.numbers("step") + 1))
@@ -52,6 +57,27 @@ class Lightning(Format):
             for granularity, phase, loader in sorted(parts, key=lambda part: _sort_key(*part[:2])):
                 part = values.pick(parts[granularity, phase, loader])
                 yield Rows(position.assign(name=loader) | part, phase, granularity)
+
+    def _at_the_last_step_trained(self, batches: Sequence[Batch]) -> Iterator[Batch]:
+        """Gives the rows of a `validate` or `test` outside the fit the position that rows within it have."""
+        rows = Interleaved(batches)
+        evaluates, trains = rows.column(_evaluates), rows.column(_trains)
+        before, after = self._fit.outside(rows.counts("epoch"), rows.counts("step"), evaluates, trains)
+        for batch, too_high in rows.scatter(np.column_stack([before | after, after])):
+            if too_high.any():
+                step, epoch = batch.numbers("step") - too_high[:, 0], batch.numbers("epoch") - too_high[:, 1]
+                batch = batch.assign(step=whole(step), epoch=whole(epoch))
+            yield batch
+
+
+def _evaluates(batch: Batch) -> bool:
+    return any(phase != "train" for _, phase, _ in _by_record(batch))
+
+
+def _trains(batch: Batch) -> bool:
+    """A key such as `acc` is read as train's, but may come from a val step, so it doesn't count."""
+    train = [key for (_, phase, _), keys in _by_record(batch).items() if phase == "train" for key in keys]
+    return any(split_key(key)[0] or "loss" in key or key.startswith("lr-") for key in train)
 
 
 def _by_record(keys: Iterable[str]) -> dict[tuple[str, str, str | None], dict[str, str]]:

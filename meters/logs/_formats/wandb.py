@@ -18,6 +18,7 @@ class WandBHistory(Format):
 
     def __init__(self) -> None:
         self._is_from_our_sink = False
+        self._lightning = Lightning()
 
     @classmethod
     def matches(cls, item: Item) -> bool:
@@ -31,7 +32,7 @@ class WandBHistory(Format):
             yield from MetersEvents().rows(ours)
             return
         if any("trainer/global_step" in batch for batch in flat):
-            yield from Lightning().rows(
+            yield from self._lightning.rows(
                 [
                     batch.without("step", "_step", "_runtime").rename(step="trainer/global_step")
                     for batch in flat

@@ -31,6 +31,66 @@ class Module(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.5)
 
 
+class Evaluated(lightning.LightningModule):
+    """Notes where each of its passes really was."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer, self.epochs_begun, self.passes = torch.nn.Linear(2, 1), 0, []
+
+    def on_train_epoch_start(self):
+        self.epochs_begun += 1
+
+    def training_step(self, batch):
+        self.log("train_loss", loss := self.layer(batch).square().mean())
+        return loss
+
+    def validation_step(self, batch):
+        self.log("val_loss_epoch", 1.0)  # A name by which even a short log is known for Lightning's.
+
+    def test_step(self, batch):
+        self.log("test_loss", 1.0)
+
+    def on_validation_end(self):
+        self.passes.append([max(self.epochs_begun, 1), self.global_step])
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("logger", [CSVLogger, TensorBoardLogger])
+@pytest.mark.parametrize(
+    ("calls", "settings"),
+    [
+        ("fit validate test", {}),
+        ("validate fit validate", {}),
+        ("fit validate fit validate", {}),
+        ("fit validate", {"max_steps": 17}),
+        ("fit validate", {"max_steps": 15, "val_check_interval": 5}),
+        ("fit validate", {"log_every_n_steps": 50}),
+        ("fit validate", {"log_every_n_steps": 50, "check_val_every_n_epoch": 2}),
+        ("fit", {"max_steps": 21, "val_check_interval": 7, "check_val_every_n_epoch": None}),
+        ("fit", {"max_steps": 11, "val_check_interval": 1}),
+        ("fit", {"accumulate_grad_batches": 10, "log_every_n_steps": 50}),
+    ],
+    ids=str,
+)
+def test_lightnings_passes_lie_where_they_ran_in_the_fit_or_outside(tmp_path, logger, calls, settings):
+    quiet = dict.fromkeys(("enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
+    usual = {"max_epochs": 3, "log_every_n_steps": 5, "num_sanity_val_steps": 0, "accelerator": "cpu"}
+    trainer, module = lightning.Trainer(logger=logger(tmp_path), **quiet, **usual | settings), Evaluated()
+    loader = torch.utils.data.DataLoader(torch.ones(10, 2))
+    for call in calls.split():
+        getattr(trainer, call)(module, *[loader] * (2 if call == "fit" else 1))
+        trainer.fit_loop.max_epochs += call == "fit"
+    log = read_log(tmp_path)
+    assert log.to_pandas("val_epoch")[["epoch", "step"]].to_numpy().tolist() == module.passes
+    if "test" in calls:
+        assert log.to_pandas("test_epoch")[["epoch", "step"]].to_numpy().tolist() == [[3, 30]]
+
+
 def test_lightnings_two_logs_are_one_run(tmp_path):
     loader = torch.utils.data.DataLoader(torch.zeros(4))
     lightning.Trainer(
