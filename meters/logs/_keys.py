@@ -6,6 +6,7 @@ from functools import lru_cache
 PHASES = {"train": "train", "training": "train", "test": "test"}
 PHASES |= dict.fromkeys(("val", "valid", "validation", "eval"), "val")
 POSITION_KEYS = frozenset({"epoch", "step", "iter"})
+EXPORT_COLUMNS = frozenset({"_type", "_v", "attempt", "line"})  # Together, they mark our own CSV export.
 
 _PREFIX = re.compile(rf"(?i)({'|'.join(PHASES)})[_/. ](.+)")
 # Matches TensorBoard's `Loss/train`, and `loss_val`, but not `p_val`.

@@ -175,7 +175,10 @@ class Log:
         return self._contents.store.records(self._types(kind))
 
     def _columns(self, kind: str | None, *, keeps_all: bool = True) -> Iterator[tuple[str, Column]]:
-        """`keeps_all` says that the caller holds every column at once."""
+        """`keeps_all` says that the caller holds every column at once, as for a frame.
+
+        Otherwise they are streamed to a CSV file, which also gets those that it takes to read it back.
+        """
         table, restarts = self._contents.table(*self._types(kind)), self._contents.restarts
         if keeps_all:
             frames.check_size(len(table), len(table.keys))
@@ -188,6 +191,10 @@ class Log:
         yield "line", table.lines
         if self._several:
             yield "file", np.array([file.name for file in self._contents.files], object)[table.files]
+        if not keeps_all:
+            if kind:
+                yield "_type", table.kinds
+            yield from table.columns_for_reading_back()
         if unread := [f"{count} of {key!r}" for key, count in table.unread.items() if count]:
             warn(
                 f"some values don't fit their column, and are null ({', '.join(unread)}); records() has them"

@@ -12,7 +12,7 @@ from meters._health.resources.rules import ResourceRules
 from meters.logs._analysis.best import BestEpoch, find_bests
 from meters.logs._analysis.judge import judge
 from meters.logs._analysis.page_batch import PageBatch, WantedKeys
-from meters.logs._analysis.restarts import Restarts, find_restarts
+from meters.logs._analysis.restarts import Restarts, find_restarts, stated_restarts
 from meters.logs._decode.part import Part
 from meters.logs._files.crashes import Crashes
 from meters.logs._files.lines import Problem
@@ -52,6 +52,9 @@ class Contents:
         for page in self._pages.groups:
             starts.setdefault(page[0].file, min(group.order.item(0) for group in page))
         files = [find_restarts(file, start, partial(self._batches, file)) for file, start in starts.items()]
+        if "_attempt" in self.store.keys:
+            table = self.table()
+            files = [stated_restarts(file, table) for file in files]
         return Restarts(files, self.store.size)
 
     @cached_property

@@ -15,7 +15,7 @@ from meters.logs._decode.dtypes import Array
 from meters.logs._decode.item import OnProblem
 from meters.logs._decode.literals import number_or_text
 from meters.logs._files.lines import decode_line
-from meters.logs._keys import POSITION_KEYS, split_key
+from meters.logs._keys import EXPORT_COLUMNS, POSITION_KEYS, split_key
 
 _MAX_TITLE_LINES = 20
 _ABSENT = frozenset({"", "NA", "N/A", "n/a", "#N/A", "None", "null"})
@@ -45,8 +45,8 @@ class CsvDecoder:
         """Take consecutive lines, of which the first has the number `first`."""
         text = decode_line(b"\n".join(lines)).replace("\r\n", "\n").removesuffix("\r")
         rows, start = text.split("\n"), 0
-        for index, row in enumerate(rows) if _names_a_position(text) else ():
-            if _names_a_position(row) and _is_header(cells := _split_line(row, self._delimiter) or []):
+        for index, row in enumerate(rows) if _may_be_header(text) else ():
+            if _may_be_header(row) and _is_header(cells := _split_line(row, self._delimiter) or []):
                 yield from self._read_rows(first + start, rows[start:index])
                 self.header, start = _column_names(cells), index + 1
         yield from self._read_rows(first + start, rows[start:])
@@ -79,7 +79,8 @@ class CsvDecoder:
 
     def _split_one_by_one(self, first: int, rows: list[str]) -> tuple[Array, list[str]]:
         lines, all_cells, width = [], [], len(self.header)
-        for line, row in enumerate(rows, first):
+        is_export = EXPORT_COLUMNS.issubset(self.header)
+        for line, row in _whole_rows(first, rows) if is_export else enumerate(rows, first):
             cells = _split_line(row, self._delimiter)
             if cells is None:
                 self._on_problem(line, "has a broken quote, or a cell that is too long")
@@ -135,6 +136,17 @@ class CsvDecoder:
         if not is_decimal or "." in cell or cell.count(",") > 1:
             raise AmbiguousCell(_ambiguous_number(cell, "comma"))
         return number_or_text(cell.replace(",", "."))
+
+
+def _whole_rows(first: int, rows: list[str]) -> Iterator[tuple[int, str]]:
+    """Joins the lines of a quoted cell, such as an error's message. Only our own quotes are trusted so."""
+    start, is_open = 0, False
+    for end, row in enumerate(rows, 1):
+        is_open ^= row.count('"') % 2 == 1
+        if not is_open:
+            yield first + start, "\n".join(rows[start:end])
+            start = end
+    yield from enumerate(rows[start:], first + start)
 
 
 def _plain_numbers(cells: list[str]) -> Array | None:
@@ -197,14 +209,16 @@ def _split_line(line: str, delimiter: str) -> list[str] | None:
     return list(map(str.strip, row))
 
 
-def _names_a_position(text: str) -> bool:
+def _may_be_header(text: str) -> bool:
     """A quick test that every header passes."""
     text = text.lower()
-    return any(key in text for key in POSITION_KEYS)
+    return any(key in text for key in (*POSITION_KEYS, ",attempt,"))
 
 
 def _is_header(cells: list[str]) -> bool:
-    # A `_type` column marks our own CSV export, which is too lossy to be read back.
+    if EXPORT_COLUMNS.issubset(cells):
+        return True
+    # Any other table with a `_type` column, such as a saved frame, lacks too much of its records.
     if len(cells) < 2 or cells[0][:1].isdigit() or cells[0] == "_type":
         return False
     return any(split_key(cell)[1] in POSITION_KEYS for cell in cells) and not any(map(_is_number, cells))

@@ -12,6 +12,7 @@ from meters.logs._formats.keras import KerasCsv, KerasEvents
 from meters.logs._formats.lightning import Lightning
 from meters.logs._formats.llama_factory import LlamaFactory
 from meters.logs._formats.long_form import LongForm
+from meters.logs._formats.meters_csv import MetersCsv
 from meters.logs._formats.metric_logger import MetricLogger
 from meters.logs._formats.mmcv import MMCV
 from meters.logs._formats.mmengine import MMEngine
@@ -33,6 +34,7 @@ IN_TEXT: Formats = (
     *(MMEngine, Detectron, MetricLogger, NanoGpt, Detr, StableBaselines, LongForm, JsonRows),
 )
 IN_TABLES: Formats = (
+    MetersCsv,
     YoloV5,
     Ultralytics,
     Timm,

@@ -14,6 +14,7 @@ from meters.logs._decode.literals import number_or_text
 from meters.logs._files import find, trackers
 from meters.logs._files.lines import LineReader, Problem, decode_line
 from meters.logs._files.opening import is_binary
+from meters.logs._keys import EXPORT_COLUMNS
 from meters.logs._read.options import Patterns
 from meters.logs._search.sample_tables import is_log_table, names_a_position
 
@@ -61,6 +62,8 @@ def _has_the_content_of_a_log(path: str, patterns: Patterns) -> bool:
     name = os.path.basename(path)
     is_log = partial(is_log_table, is_named_so=bool(_LOG_NAME.search(name)) and not _DATA_NAME.search(name))
     if delimiter := detect_delimiter(lines):
+        if EXPORT_COLUMNS.issubset(decode_line(lines[0]).strip().split(delimiter)):
+            return False  # It is a copy of a log, or of a part of one, and often lies beside it.
         return not (table := _csv_rows(lines, delimiter)) or is_log(table)
     if (rows := _json_rows(lines)) is not None:
         later = (_json_rows(window[-_MAX_ROWS:]) or [] for window in _later_windows(reader))

@@ -21,7 +21,7 @@ Column = NDArray[Any]
 _KEY_OF_COLUMN = {name: key for key, names in COLUMNS_OF.items() for name in names}
 _INTEGERS = {"epoch", "max_epoch", "iter", "epoch_iters", "cur_epoch", "step"}
 _NUMBERS = {"step", "timestamp"}
-_LEFT_OUT = {"_type", "_v", "_env"}
+_LEFT_OUT = {"_type", "_v", "_env", "_attempt", "_superseded"}
 
 
 class Table:
@@ -157,6 +157,22 @@ class Table:
             elif key not in _LEFT_OUT and not (key == "best_by" and self._types(key) == {str}):
                 name = self._unused_name(key) if key in TABLE_COLUMNS else key
                 yield name, self._column(key, name)
+
+    def columns_for_reading_back(self) -> Iterator[tuple[str, Column]]:
+        """What `columns` leaves out, and the records' meaning depends on."""
+        yield "_v", _masked(self._stored_numbers("_v"), np.int64)
+        if self._types("best_by") == {str}:
+            yield "best_by", self.objects("best_by")
+        nulls: dict[int, list[str]] = {}  # An empty cell may also be an absent key.
+        for group, rows in zip(self._layout.groups, self._layout.rows, strict=True):
+            for key in group.keys:
+                for part, cells in group.parts(key, rows):
+                    if (is_null := null_rows(cells)) is not None and is_null.any():
+                        selected = np.arange(*part.indices(len(self))) if isinstance(part, slice) else part
+                        for row in selected[is_null].tolist():
+                            nulls.setdefault(row, []).append(key)
+        if nulls:
+            yield "_nulls", np.fromiter(map(nulls.get, range(len(self))), object, len(self))
 
     def _unused_name(self, name: str) -> str:
         while self._has_key(name):
