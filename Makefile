@@ -9,7 +9,7 @@ OLDEST_TESTS := $(addprefix tests/,cli integrations logs meter metrics profiling
 PYTEST_FLAGS := -q --numprocesses auto --maxprocesses 4 --dist loadfile
 PYTEST := $(BIN)/pytest $(PYTEST_FLAGS)
 
-.PHONY: demo docs test test-quick test-oldest lint bench format schemas
+.PHONY: demo docs picture test test-quick test-oldest lint bench format schemas
 
 demo: $(DEMO_READY)
 	rm -f runs/demo/stats.jsonl
@@ -19,6 +19,10 @@ demo: $(DEMO_READY)
 	$(BIN)/meters plot runs/demo/stats.jsonl -o runs/demo/plot.png
 	$(BIN)/meters report runs/demo/stats.jsonl -o runs/demo/report.html
 	$(BIN)/meters check runs/demo/stats.jsonl
+
+# The README's picture of the report. It needs Chromium.
+picture: $(READY)
+	$(BIN)/python -m tests.picture
 
 # The manual as a site: open site/index.html.
 docs: $(DOCS)/.ready

@@ -55,7 +55,7 @@ import importlib.resources, importlib.util, meters
 assert importlib.util.find_spec("torch") is None
 assert importlib.resources.files("meters").joinpath("py.typed").is_file()
 assets = importlib.resources.files("meters.logs._render.report") / "assets"
-assert all((assets / name).is_file() for name in ("page.html.jinja", "report.css", "main.js"))
+assert all((assets / name).is_file() for name in ("page.html.jinja", "page.css", "main.js"))
 meter = meters.TrainMeter(sinks=())
 for loss in meter.track([1.0, 2.0]):
     meter.update_stats(loss=loss, preds=[[0, 1], [0, 1]], labels=[0, 1])

@@ -17,7 +17,7 @@ from meters import MetersWarning, TrainMeter, ValMeter
 from meters.metrics import PerClass, TopK
 
 EPOCHS = 10
-RATES, SEEDS = (0.003, 0.02, 0.1, 0.4), range(5)
+RATES, SEEDS = (0.01, 0.03, 0.1, 0.2), range(5)
 
 
 def loaders() -> list[DataLoader]:

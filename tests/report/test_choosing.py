@@ -54,6 +54,7 @@ def test_the_filter_takes_names_statuses_and_settings(page):
         "DIVERGED": ["lr0.3/seed2"],
         "lr=0.30 -diverged": ["lr0.3/seed0", "lr0.3/seed1"],
         "optim/lr>0.1 seed<1": ["lr0.3/seed0", "lr2/seed0"],
+        "decay = 0.99995 lr!=0.1 status=finished top1_err<25": ["lr0.3/seed0", "lr0.3/seed1"],
         "((": [],
     }.items():
         page.fill("#filter", words)
@@ -117,6 +118,7 @@ def test_a_finding_leads_to_its_place_and_back_by_keyboard(page):
     )
     plot = Plot(page, "loss")
     assert plot.node.evaluate("plot => plot.layout.shapes.map(shape => shape.x0)") == [pytest.approx(2.01)]
+    assert plot.y_range == pytest.approx([5, 45], abs=4)  # It fits this run, and not those with 20 more.
     assert max(plot.lines().items(), key=lambda each: each[1]["opacity"])[0] == "lr0.3/seed2 (diverged)"
     for key in ("Tab", "Tab", "Enter"):  # Past the button for a log scale.
         page.keyboard.press(key)

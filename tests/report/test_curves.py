@@ -104,6 +104,9 @@ def test_the_keyboard_zooms(page):
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     assert (plot.x_range, page.input_value("#from")) == (whole, "")
+    page.fill("#from", "20")  # Past the end.
+    page.keyboard.press("Enter")
+    assert 20 == plot.x_range[0] < plot.x_range[1]
 
 
 def test_an_outlier_is_marked_with_its_value_and_can_be_fitted(page):
@@ -197,6 +200,52 @@ def test_a_run_that_goes_on_after_the_others_is_drawn_past_their_mean(tmp_path, 
     assert {name: each["x"] for name, each in lines.items()} == {
         "one setting: mean of 2 runs": [1, 2],
         "1 (finished)": [2, 3, 4],
+    }
+
+
+def test_smoothed_means_hide_no_outlier_and_no_rare_value(tmp_path, open_page):
+    for seed in range(2):
+        records = [
+            {"_type": "train_iter", "step": step, "loss": 1.0, "success": float(step == 100)}
+            | {"reward": 400.0 if step == 200 else 1 + step / 1000}
+            for step in range(1, 501)
+        ]
+        write(tmp_path / f"runs/{seed}.jsonl", [{"_type": "run_start", "config": {"seed": seed}}, *records])
+    page = open_page(report(tmp_path / "runs"))
+    [success] = Plot(page, "success").lines().values()
+    assert max(success["y"]) == pytest.approx(1 / 11)
+    reward = Plot(page, "reward")
+    assert reward.y_range[1] < 2
+    assert reward.hover(200)[1] == "off the scale: train reward 400"
+    page.check("#outliers")
+    assert reward.y_range[1] > 400
+
+
+def test_a_mean_has_a_gap_where_one_of_its_runs_has(tmp_path, open_page):
+    for seed in range(2):
+        records = run(
+            {"seed": seed},
+            train=lambda step, seed=seed: {} if seed and 100 < step < 300 else {"reward": 1.0 + seed},
+        )
+        write(tmp_path / f"runs/{seed}.jsonl", records)
+    page = open_page(report(tmp_path / "runs"))
+    page.select_option("#unit", "step")
+    lines = Plot(page, "reward").lines()
+    assert lines["one setting: mean of 2 runs"]["x"] == [*range(10, 101, 10), None, *range(300, 401, 10)]
+    assert lines["0 (finished)"]["x"] == list(range(100, 301, 10))
+
+
+def test_ranks_in_one_file_are_averaged_for_a_mean(tmp_path, open_page):
+    for seed in range(2):
+        records = [
+            {"_type": "train_iter", "step": step, "rank": rank, "loss": step + rank + 10.0 * seed}
+            for step in (1, 2, 3)
+            for rank in (0, 1)
+        ]
+        write(tmp_path / f"runs/{seed}.jsonl", [{"_type": "run_start", "config": {"seed": seed}}, *records])
+    lines = Plot(open_page(report(tmp_path / "runs")), "loss").lines()
+    assert {name: each["y"] for name, each in lines.items()} == {
+        "one setting: mean of 2 runs": [6.5, 7.5, 8.5]
     }
 
 

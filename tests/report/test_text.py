@@ -1,5 +1,6 @@
 """What the page says before any script has run."""
 
+import itertools
 import os
 import re
 import sys
@@ -68,8 +69,33 @@ def test_each_setting_has_its_mean_spread_count_verdict_and_interval(tmp_path):
             "lr0.1 and lr0.3 tie for the lowest top1_err, 10, of the 3 finished runs",
         ),
         ({0.1: [10], 0.3: [40], 1: [None]}, "lr1 (diverged, 1) did better, but didn't finish."),
+        (
+            {0.1: [10, 11], 0.3: [40, 41], 1: [None]},
+            "0.1 has the lowest mean top1_err, 10.5 ± 0.71 over 2 runs. 1 other",
+        ),
+        (
+            {0.1: [10, 11], 1: [None]},
+            "no mean for optim/lr=1 (1 diverged). lr1/seed0 (diverged, 1) did better",
+        ),
+        (
+            {0.1: [10, 10], 0.3: [11, 11]},
+            "lowest mean top1_err, 10 ± 0 over 2 runs. Each setting's runs agree exactly",
+        ),
+        ({0.1: [2.12341, 2.12343], 0.3: [2.12311, 2.12313]}, "is best: top1_err 2.1231 ±"),
     ],
-    ids=["clear", "tie", "one setting", "left out", "single seeds", "tied runs", "unfinished"],
+    ids=[
+        "clear",
+        "tie",
+        "one setting",
+        "left out",
+        "single seeds",
+        "tied runs",
+        "unfinished",
+        "a rival without a mean",
+        "a better one that failed",
+        "reruns",
+        "close",
+    ],
 )
 def test_the_headline_claims_what_the_runs_show(tmp_path, bests, said):
     assert said in summary_of(write_sweep(tmp_path / "sweep", bests))
@@ -80,6 +106,50 @@ def test_a_setting_whose_runs_all_diverged_is_listed_without_a_mean(tmp_path):
     last = rows_of(section(page, "summary"))[-1]
     assert (last["setting"], last["runs"], last["left out"]) == ("optim/lr=1", "0", "2 diverged")
     assert "★" not in section(page, "summary")
+
+
+def test_a_better_run_without_settings_is_named_and_gets_no_second_star(tmp_path):
+    sweep = write_sweep(tmp_path / "sweep", {0.1: [10, 11], 0.3: [40, 41]})
+    write(sweep / "old/stats.jsonl", run(best=5.0))
+    page = report(sweep)
+    summary = text_of(section(page, "summary"))
+    assert "old (finished, 5) did better, but logged no settings." in summary
+    assert "is best" not in summary
+    assert [row["place"] for row in rows_of(section(page, "runs"))] == list("12345")
+
+
+def test_each_val_set_has_its_own_result_in_whatever_order_runs_log_them(tmp_path):
+    for lr, seed in itertools.product((1, 2), range(2)):
+        errors = [("clean", 10.0 * lr + seed), ("noisy", 90.0 - 10 * lr + seed)][:: 1 if lr == 1 else -1]
+        *records, end = (each for each in run({"lr": lr, "seed": seed}) if each["_type"] != "val_epoch")
+        passes = [{"_type": "val_epoch", "epoch": "4/4", "name": name, "top1_err": x} for name, x in errors]
+        write(tmp_path / f"sweep/{lr}-{seed}.jsonl", [*records, *passes, end])
+    page = report(tmp_path / "sweep")
+    summary = text_of(section(page, "summary"))
+    assert "lr=1 is best: top1_err on clean 10.5 ± 0.71" in summary
+    assert "lr=2 is best: top1_err on noisy 70.5 ± 0.71" in summary
+    first = rows_of(section(page, "runs"))[0]
+    assert (first["best top1_err on clean"], first["best top1_err on noisy"]) == ("10", "80")
+
+
+def test_a_sweep_without_val_passes_is_compared_by_its_last_loss(tmp_path):
+    for lr, seed in itertools.product((1, 2), range(2)):
+        records = run({"lr": lr, "seed": seed}, loss=lambda step, floor=lr + seed / 10: 400 / step + floor)
+        write(
+            tmp_path / f"sweep/{lr}-{seed}.jsonl", (each for each in records if each["_type"] != "val_epoch")
+        )
+    assert "lr=1 is best: last training loss 2.05 ± 0.071 over 2 runs." in summary_of(tmp_path / "sweep")
+
+
+def test_test_results_have_means_by_setting_and_decide_nothing(tmp_path):
+    for lr, seed in itertools.product((1, 2), range(2)):
+        *records, end = run({"lr": lr, "seed": seed}, best=10.0 * lr + seed)
+        test = {"_type": "test_epoch", "epoch": "4/4", "top1_err": 50.0 - 10 * lr + seed}
+        write(tmp_path / f"sweep/{lr}-{seed}.jsonl", [*records, test, end])
+    page = report(tmp_path / "sweep")
+    rows = rows_of(section(page, "tests").partition("by setting")[2])
+    assert [(row["setting"], row["mean"]) for row in rows] == [("lr=2", "30.5"), ("lr=1", "40.5")]
+    assert "lr=2 is best" not in text_of(section(page, "summary"))
 
 
 def test_the_group_can_be_named(tmp_path, capsys):
@@ -177,11 +247,19 @@ def test_a_steps_time_is_split_by_its_means(tmp_path):
 
 def test_each_test_sets_last_pass_is_listed(tmp_path):
     tests = [
-        {"_type": "test_epoch", "epoch": "4/4", "name": name, "top1_err": error, "f1/cat": 0.5, "dt": 1.0}
+        {
+            "_type": "test_epoch",
+            "epoch": "4/4",
+            "name": name,
+            "top1_err": error,
+            "f1/cat": 0.5,
+            "f1/macro": 0.75,
+            "dt": 1.0,
+        }
         for name, error in (("clean", 30.0), ("noisy", 45.5), ("clean", 13.25))
     ]
     rows = rows_of(section(report(write(tmp_path / "one.jsonl", [*run(), *tests])), "tests"))
-    assert [list(row.values())[2:] for row in rows] == [["clean", "13.25"], ["noisy", "45.5"]]
+    assert [list(row.values())[2:] for row in rows] == [["clean", "13.25", "0.75"], ["noisy", "45.5", "0.75"]]
 
 
 def test_lines_that_were_not_read_are_listed(tmp_path):

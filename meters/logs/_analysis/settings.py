@@ -52,7 +52,11 @@ def full_keys(configs: Sequence[Config], names: Sequence[str]) -> dict[str, str]
         if len(matching) != 1:
             found = f"could be {' or '.join(matching)}" if matching else "is not a setting of these runs"
             others = f"those that differ are {', '.join(varied[:30]) or 'none'}"
-            advice = others if configs else "they have no config, so group them by a function of the name"
+            advice = (
+                others
+                if configs
+                else "they have no config; in Python, you can group them by a function of the name"
+            )
             raise ValueError(f"group: {name!r} {found}; {advice}")
         keys[name] = matching[0]
     return keys

@@ -13,7 +13,8 @@ from meters.logs._render.report.packing import ArrayPack
 from meters.logs._table.table import Column, Table
 from meters.schemas._base import RecordDict
 
-CLASS_SCORE = re.compile(r"(precision|recall|f1|iou)/(.+)", re.DOTALL)
+# Such as `f1/cat`, but not `f1/macro`.
+CLASS_SCORE = re.compile(r"(precision|recall|f1|iou)/(?!(?:macro|micro|weighted|mean)$)(.+)", re.DOTALL)
 
 
 def class_scores(run: Contents, pack: ArrayPack) -> list[dict[str, Any]]:

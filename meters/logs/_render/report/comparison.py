@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Sequence
 
-from meters._display import display_text
+from meters._display import display_text, setting_text
 from meters.logs._analysis.groups import GroupResult, default_group, group_results
 from meters.logs._analysis.ranking import BestKind, Ranking, rankings
 from meters.logs._analysis.run_entry import RunEntry
 from meters.logs._analysis.settings import differing_keys, full_keys, identity
+from meters.logs._files.find import natural_key
 
 _MAX_LABEL = 60  # If any group's settings take more characters, all groups get short names.
 
@@ -33,14 +34,16 @@ class Comparison:
         self.differing += [key for key in differing if key not in grouped_by]
         self.results = [] if group is None else group_results(with_config, group)
         self.result_of = {name: each for each in self.results for name in members(each)}
-        runs_by_label: dict[str, list[str]] = {}
+        runs_of: dict[str, list[str]] = {}
         for each in self.results:
-            runs_by_label.setdefault(each.label, []).extend(members(each))
-        self._group_numbers = {label: number for number, label in enumerate(runs_by_label)}
-        self.spells_settings = all(len(label) <= _MAX_LABEL for label in runs_by_label)
-        self.group_names = [label or "one setting" for label in runs_by_label]
+            runs_of.setdefault(each.label, []).extend(members(each))
+        names = {each.label: _spelled(each) for each in self.results}
+        self.spells_settings = all(len(name) <= _MAX_LABEL for name in names.values())
         if not self.spells_settings:
-            self.group_names = _short_names(list(runs_by_label.values()), list(self.number))
+            short = zip(runs_of, _short_names(list(runs_of.values()), list(self.number)), strict=True)
+            names = dict(sorted(short, key=lambda each: natural_key(each[1])))
+        self._group_numbers = {label: number for number, label in enumerate(names)}
+        self.group_names = list(names.values())
 
     def group_number(self, result: GroupResult) -> int:
         return self._group_numbers[result.label]
@@ -48,11 +51,19 @@ class Comparison:
     def group_name(self, result: GroupResult) -> str:
         return self.group_names[self.group_number(result)]
 
-    def has_a_winner(self, ranking: Ranking) -> bool:
+    def is_of_one_tool(self, ranking: Ranking) -> bool:
         """Logs of different tools seldom share their data, whatever their keys are called."""
-        return (
-            bool(ranking.winners) and len({self._formats[self.number[name]] for name in ranking.places}) == 1
-        )
+        return len({self._formats[self.number[name]] for name in ranking.places}) == 1
+
+    def has_a_winner(self, ranking: Ranking) -> bool:
+        """Whether a run wins. In a sweep a setting does, since the first run may be its luckiest seed."""
+        return bool(ranking.winners) and self.is_of_one_tool(ranking) and not self.results_for(ranking)
+
+    def results_for(self, ranking: Ranking) -> list[GroupResult]:
+        """The settings of the ranking's runs, best first. Empty unless there is a mean or a rival."""
+        grouped = [self.result_of[name] for name in ranking.places if name in self.result_of]
+        results = self.results_by_kind()[grouped[0].kind] if grouped else []
+        return results if len(grouped) > 1 or len(results) > 1 else []
 
     def results_by_kind(self) -> dict[BestKind | None, list[GroupResult]]:
         """Each kind's, best first."""
@@ -84,6 +95,14 @@ class Comparison:
 
 def members(result: GroupResult) -> list[str]:
     return [*(run.name for run in result.counted), *result.left_out]
+
+
+def _spelled(result: GroupResult) -> str:
+    parts = (
+        f"no {display_text(key)}" if value is None else f"{display_text(key)}={setting_text(value)}"
+        for key, value in result.values.items()
+    )
+    return ", ".join(parts) or "one setting"
 
 
 def _short_names(groups: list[list[str]], every_run: list[str]) -> list[str]:

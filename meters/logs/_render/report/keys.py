@@ -8,7 +8,8 @@ from meters._display import display_text
 from meters._health.finding import is_loss
 from meters.logs._render.curves import axis_label
 from meters.logs._render.report.class_scores import CLASS_SCORE
-from meters.logs._render.report.series import KeyName, RunSeries
+from meters.logs._render.report.sources import KeyName
+from meters.logs._render.report.thinning import Series
 from meters.schemas._patterns import BLOCK_PREFIX
 from meters.schemas._records import is_measurement
 
@@ -31,10 +32,12 @@ _PLACE_OF_KNOWN = {key: place for place, key in enumerate(_KNOWN)}
 _BOOKKEEPING = ("tokens", "batches", "ram_total")  # `is_measurement` takes these for a user's keys.
 
 
-def described_keys(runs: Sequence[RunSeries], main_keys: Collection[str]) -> dict[KeyName, dict[str, Any]]:
+def described_keys(
+    runs: Sequence[Sequence[Series]], main_keys: Collection[str]
+) -> dict[KeyName, dict[str, Any]]:
     """Every key that a run has numbers for. `main_keys` are the runs' losses, and those of their bests."""
-    having = Counter(name for run in runs for name in run.ranges)
-    not_zero = {name for run in runs for name, ends in run.ranges.items() if ends != (0, 0)}
+    having = Counter(name for run in runs for name in dict.fromkeys(each.name for each in run))
+    not_zero = {each.name for run in runs for each in run if each.logged.y.any() or len(each.nans)}
 
     def is_main(name: KeyName) -> bool:
         return name.key in main_keys and name.record_type is None
@@ -55,8 +58,9 @@ def described_keys(runs: Sequence[RunSeries], main_keys: Collection[str]) -> dic
             # A log of a loader or of one val pass has nothing else to show.
             "isOpen": counts[topic] < limit
             or (not counts[topic] and all(each.record_type for each in having)),
-            # A schedule has no noise, and an average would round its corners.
-            "isSmoothed": not _is_learning_rate(name.key),
+            # An average would round a schedule's corners, and hide the peaks that a maximum is logged for.
+            "isSmoothed": not _is_learning_rate(name.key) and not name.key.endswith("_max"),
+            "hasOutliers": not _is_learning_rate(name.key),
             "block": name.key[len(BLOCK_PREFIX) :] if _is_block(name) else None,
         }
         counts[topic] += 1

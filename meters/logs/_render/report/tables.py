@@ -1,39 +1,49 @@
-"""The report's tables of settings' results, runs, step times and test results."""
+"""The report's tables of results: by setting, by run, and of the tests."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
-import numpy as np
-
 from meters._display import display_text, seconds
-from meters._health.resources.spans import steps_covered
 from meters.logs._analysis.best import val_sets
 from meters.logs._analysis.contents import Contents
 from meters.logs._analysis.groups import GroupResult
 from meters.logs._analysis.ranking import BestKind
-from meters.logs._analysis.run_entry import RunEntry
-from meters.logs._analysis.summary import step_times, timed_table
-from meters.logs._render.report.cells import EMPTY, Cell, Sheet, number, setting, sheet
+from meters.logs._analysis.run_entry import best_value
+from meters.logs._render.report.cells import (
+    EMPTY,
+    Cell,
+    Cells,
+    Sheet,
+    distinct_format,
+    number,
+    setting,
+    sheet,
+    spread_text,
+)
 from meters.logs._render.report.class_scores import CLASS_SCORE
 from meters.logs._render.report.comparison import Comparison, members
-from meters.logs._render.report.headline import reasons_text, spread_text
+from meters.logs._render.report.headline import reasons_text
+from meters.logs._render.report.measures import LAST_LOSS, last_loss
 from meters.schemas._records import is_measurement
-
-Cells = dict[tuple[str, str], Cell]
 
 _STAR = "★"
 _VERDICTS = ("best", "inconclusive", "worse")
 
 
-def result_sheets(comparison: Comparison) -> Iterator[tuple[BestKind, Sheet]]:
-    for kind, results in comparison.results_by_kind().items():
-        if kind is not None:
+def result_sheets(comparisons: Sequence[Comparison]) -> Iterator[tuple[BestKind, Sheet]]:
+    for comparison in comparisons:
+        for kind, results in comparison.results_by_kind().items():
+            text = distinct_format(each.mean for each in results)
             rows = [
-                (comparison.group_number(each), _result_cells(each) | _group_settings(each, comparison))
+                (
+                    comparison.group_number(each),
+                    _result_cells(each, text(each.mean)) | _group_settings(each, comparison),
+                )
                 for each in results
             ]
-            yield kind, sheet(rows)
+            if kind is not None:
+                yield kind, sheet(rows)
 
 
 def _group_settings(result: GroupResult, comparison: Comparison) -> Cells:
@@ -43,10 +53,10 @@ def _group_settings(result: GroupResult, comparison: Comparison) -> Cells:
     return {(key, "setting"): setting(config, key) for key in keys}
 
 
-def _result_cells(result: GroupResult) -> Cells:
+def _result_cells(result: GroupResult, mean_text: str) -> Cells:
     cells = {
         ("verdict", ""): _verdict(result),
-        ("mean", "number"): number(result.mean),
+        ("mean", "number"): number(result.mean, mean_text),
         ("std", "number"): EMPTY if result.std is None else number(result.std, spread_text(result.std)),
         ("runs", "number"): number(len(result.counted)),
     }
@@ -65,49 +75,51 @@ def _verdict(result: GroupResult | None) -> Cell:
     return Cell(text, _VERDICTS.index(result.verdict), result.verdict)
 
 
-def run_sheet(comparison: Comparison) -> Sheet:
-    places = {
-        name: cell for number in range(len(comparison.rankings)) for name, cell in _places(comparison, number)
-    }
-    return sheet(
-        [
-            (comparison.number[each.name], _run_cells(each, places.get(each.name, EMPTY), comparison))
-            for each in comparison.in_order()
-        ]
-    )
+def run_sheet(runs: Sequence[Contents], main: Comparison, others: Sequence[Comparison]) -> Sheet:
+    """`others` compare the same runs by their other val sets."""
+    rows: dict[str, Cells] = {each.name: {("place", "number"): EMPTY} for each in main.in_order()}
+    for name, place in _places(main):
+        rows[name]["place", "number"] = place
+    for comparison in (main, *(each for each in others if len(each.rankings) == 1)):
+        for name, cells in _bests(comparison):
+            rows[name] |= cells
+    numbered = ((main.number[name], cells) for name, cells in rows.items())
+    return sheet([(index, cells | _run_cells(runs[index], index, main)) for index, cells in numbered])
 
 
-def _places(comparison: Comparison, kind_number: int) -> Iterator[tuple[str, Cell]]:
-    ranking = comparison.rankings[kind_number]
-    sharing = Counter(ranking.places.values())
-    for name, place in ranking.places.items() if ranking.winners else ():
-        # In a sweep, the star goes to the best setting. The first run may only be its luckiest seed.
-        is_winner = place == 1 and name not in comparison.result_of and comparison.has_a_winner(ranking)
-        text = f"{_STAR} " * is_winner + str(place) + ", tied" * (sharing[place] > 1)
-        # Sorting keeps the kinds apart.
-        yield name, Cell(text, kind_number * len(comparison.entries) + place, "best" * is_winner)
+def _places(comparison: Comparison) -> Iterator[tuple[str, Cell]]:
+    for kind_number, ranking in enumerate(comparison.rankings):
+        sharing, has_a_winner = Counter(ranking.places.values()), comparison.has_a_winner(ranking)
+        for name, place in ranking.places.items() if ranking.winners else ():
+            is_winner = place == 1 and has_a_winner
+            text = f"{_STAR} " * is_winner + str(place) + ", tied" * (sharing[place] > 1)
+            # Sorting keeps the kinds apart.
+            yield name, Cell(text, kind_number * len(comparison.entries) + place, "best" * is_winner)
 
 
-def _run_cells(run: RunEntry, place: Cell, comparison: Comparison) -> Cells:
-    figures, kind, result = run.figures, comparison.kinds.get(run.name), comparison.result_of.get(run.name)
-    cells = {("place", "number"): place}
-    if len(comparison.rankings) == 1:
-        cells[f"best {comparison.rankings[0].kind.label}", "number"] = number(figures["best"])
-    else:
-        cells["best", "number"] = number(figures["best"])
-        cells["measure", ""] = Cell(kind.label) if kind else EMPTY
-    is_counted = result is not None and run.name not in result.left_out
-    cells["its setting", ""] = (
-        Cell(comparison.group_name(result)) if result and not comparison.spells_settings else EMPTY
-    )
-    cells["its setting is", ""] = _verdict(result) if is_counted else EMPTY
-    elapsed = figures["elapsed"]
-    cells |= {
-        ("best epoch", "number"): number(figures["best_epoch"]),
-        ("best step", "number"): number(run.best["step"] if run.best and run.best["epoch"] is None else None),
-    }
-    cells |= {(key, "setting"): setting(run.config, key) for key in comparison.differing}
-    return cells | {
+def _bests(comparison: Comparison) -> Iterator[tuple[str, Cells]]:
+    """One kind names its column. Several share one, since most of their own would be empty."""
+    for ranking in comparison.rankings:
+        text, label = distinct_format(map(best_value, ranking.runs)), ranking.kind.label
+        for run in ranking.runs:
+            cell = number(best_value(run), text(best_value(run)))
+            if len(comparison.rankings) == 1:
+                yield run.name, {(f"best {label}", "number"): cell}
+            else:
+                yield run.name, {("best", "number"): cell, ("measure", ""): Cell(label)}
+
+
+def _run_cells(run: Contents, index: int, comparison: Comparison) -> Cells:
+    name, _, best, config, figures, *_ = comparison.entries[index]
+    result, elapsed = comparison.result_of.get(name), figures["elapsed"]
+    short_name = comparison.group_name(result) if result and not comparison.spells_settings else None
+    return {
+        ("its setting", ""): Cell(short_name) if short_name else EMPTY,
+        ("its setting is", ""): _verdict(result) if result and name not in result.left_out else EMPTY,
+        ("best epoch", "number"): number(best and best["epoch"]),
+        ("best step", "number"): number(best["step"] if best and best["epoch"] is None else None),
+        (LAST_LOSS, "number"): number(last_loss(run)),
+        **{(key, "setting"): setting(config, key) for key in comparison.differing},
         ("last epoch", "number"): number(figures["epoch"]),
         ("last step", "number"): number(figures["step"]),
         ("time", "number"): EMPTY if elapsed is None else number(elapsed, _duration(elapsed)),
@@ -120,51 +132,20 @@ def _duration(value: float) -> str:
     return str(timedelta(seconds=round(value))) if 60 <= value < 1e12 else seconds(value)
 
 
-def time_sheet(runs: Sequence[tuple[int, Contents]]) -> Sheet:
-    rows = [(index, cells) for index, run in runs if (cells := _time_cells(run))]
-    return sheet(rows)
-
-
-def _time_cells(run: Contents) -> Cells:
-    """Means, weighted as the summary's `data_share` is. Empty if the log doesn't split its steps."""
-    table = timed_table(run, "train")
-    sections = [key for key in table.keys if key.startswith("dt_") and key not in ("dt_data", "dt_net")]
-    dt, data = step_times(table), table.numbers("dt_data")
-    rows = run.restarts.in_last_run[table.order] & (dt >= 0)
-    has_data = bool((rows & (data >= 0)).any())
-    rows &= (data >= 0) | (not has_data)
-    if not rows.any() or not (has_data or sections):
-        return {}
-    parts = {"waiting for data": data, "working": dt - data} if has_data else {}
-    # A section that didn't run in a record's span has no value there.
-    parts |= {f"in {key[3:]}": np.nan_to_num(table.numbers(key)) for key in sections}
-    with np.errstate(all="ignore"):
-        steps = steps_covered(*(table.numbers(key)[rows] for key in ("epoch", "iter", "step")))
-        step, *means = (float((each[rows] * steps).sum() / steps.sum()) for each in (dt, *parts.values()))
-    if not 0 < step < np.inf:
-        return {}
-    return {("a step", "number"): number(step, seconds(step))} | {
-        (name, "number"): Cell(f"{seconds(mean)} · {mean / step:.0%}", mean / step, share=min(mean / step, 1))
-        for name, mean in zip(parts, means, strict=True)
-        if 0 <= mean < np.inf
-    }
-
-
 def test_sheet(runs: Sequence[tuple[int, Contents]]) -> Sheet:
     return sheet([(index, cells) for index, run in runs for cells in _test_cells(run)])
 
 
 def _test_cells(run: Contents) -> Iterator[Cells]:
-    """Each test set's last pass. Where a log has no val passes, repeated tests are its val curve instead."""
+    """Each test set's last pass."""
     table = run.table("test_epoch")
     for name, rows in val_sets(table, run.restarts.current[table.order]).items():
-        if len(rows) == 1 or "val_epoch" in run.store.counts:
-            values = table.record_at(int(rows[-1])).items()
-            yield {("test set", ""): EMPTY if name is None else Cell(display_text(name))} | {
-                (key, "number"): number(value)
-                for key, value in values
-                if type(value) in (int, float) and _is_test_result(key)
-            }
+        values = table.record_at(int(rows[-1])).items()
+        yield {("test set", ""): EMPTY if name is None else Cell(display_text(name))} | {
+            (key, "number"): number(value)
+            for key, value in values
+            if type(value) in (int, float) and _is_test_result(key)
+        }
 
 
 def _is_test_result(key: str) -> bool:

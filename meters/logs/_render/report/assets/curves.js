@@ -33,7 +33,11 @@ function keyButton(key) {
 }
 
 function showPanels() {
-  const words = byId("find-key").value.toLowerCase().split(",").map((word) => word.trim()).filter(Boolean);
+  const words = byId("find-key")
+    .value.toLowerCase()
+    .split(",")
+    .map((word) => word.trim())
+    .filter(Boolean);
   const matches = (key) => !words.length || words.some((word) => key.name.toLowerCase().includes(word));
   const isLogged = (key) => key.curves.some(({ run }) => run.isChosen);
   for (const topic of topics) {
@@ -42,12 +46,18 @@ function showPanels() {
     const rest = found.filter((key) => !first.includes(key));
     const opened = new Set([...first, ...rest.splice(0, topic.extra)]);
     const shown = found.filter((key) => opened.has(key)).map(panelOf);
-    setChildren(topic.grid, shown.map((each) => each.node));
+    setChildren(
+      topic.grid,
+      shown.map((each) => each.node),
+    );
     for (const panel of shown) panel.layOut();
     topic.node.hidden = !found.length;
     topic.footer.hidden = !rest.length;
     const next = rest.slice(0, MORE_AT_A_TIME);
-    topic.more.textContent = rest.length > next.length ? `Plot ${next.length} more of ${rest.length.toLocaleString("en")}` : `Plot ${rest.length} more`;
+    topic.more.textContent =
+      rest.length > next.length
+        ? `Plot ${next.length} more of ${rest.length.toLocaleString("en")}`
+        : `Plot ${rest.length} more`;
     topic.names.replaceChildren(...next.map(keyButton));
   }
   byId("no-key").hidden = topics.some((topic) => !topic.node.hidden);
@@ -82,17 +92,26 @@ function pointOut(finding, origin) {
     panelOf(key).node.focus();
   });
   const { message } = panelOf(key);
-  message.replaceChildren(element("b", {}, finding.run.name), " ", statusBadge(finding.run.status), ` ${finding.message} `, back, clear);
+  message.replaceChildren(
+    element("b", {}, finding.run.name),
+    " ",
+    statusBadge(finding.run.status),
+    ` ${finding.message} `,
+    back,
+    clear,
+  );
   message.hidden = false;
   goTo(key);
 }
 
-function showZoom() {
+/** It leaves the box alone that the reader is typing in, unless it is told to write `always`. */
+function showZoom({ always = false } = {}) {
   const isZoomed = [...panels.values()].some((panel) => [...panel.plots.values()].some((each) => each.yZoom));
   byId("reset-zoom").disabled = !state.zoom && !isZoomed;
   [byId("from"), byId("to")].forEach((input, end) => {
     const value = state.zoom?.[end] ?? null;
-    if (input !== document.activeElement || !state.zoom) input.value = value === null ? "" : Number(value.toPrecision(7));
+    if (always || input !== document.activeElement || !state.zoom)
+      input.value = value === null ? "" : Number(value.toPrecision(7));
   });
 }
 
@@ -108,20 +127,30 @@ function setUpCurves() {
   on("log-scale", "change", (box) => panels.forEach((panel) => panel.setLog(box.checked)));
   on("outliers", "change", (box) => change({ showsOutliers: box.checked }));
   on("by-setting", "change", (box) => change({ bySetting: box.checked }));
-  on("reset-zoom", "click", () => change({ zoom: null }));
+  on("reset-zoom", "click", () => {
+    byId("to").focus(); // The button is about to be disabled.
+    change({ zoom: null });
+  });
   for (const id of ["from", "to"]) {
     on(id, "change", () => {
       const ends = [byId("from"), byId("to")].map((input) => (input.value === "" ? null : input.valueAsNumber));
       if (!ends.includes(null)) ends.sort((a, b) => a - b);
+      if (ends[0] === ends[1]) ends[1] = null;
       change({ zoom: ends.every((end) => end === null) ? null : ends });
+      showZoom({ always: true });
     });
   }
   for (const button of all("[data-finding]")) {
     button.addEventListener("click", () => pointOut(runOf(button).findings[button.dataset.finding], button));
   }
-  addEventListener("keydown", ({ key }) => key === "Escape" && state.finding && change({ finding: null }));
+  addEventListener("keydown", ({ key }) => {
+    if (key !== "Escape" || !state.finding) return;
+    document.activeElement.closest(".panel")?.focus(); // Its buttons are about to go.
+    change({ finding: null });
+  });
 
-  const isNoisy = ({ source, series }) => source.label === "train" && (series.means || data.shapes[series.logged.y][1] > NOISY_POINTS);
+  const isNoisy = ({ source, series }) =>
+    source.label === "train" && (series.means || data.shapes[series.logged.y][1] > NOISY_POINTS);
   byId("smoothing").value = data.keys.some((key) => key.curves.some(isNoisy)) ? SMOOTHINGS.indexOf(0.02) : 0;
   Object.assign(state, smoothingChosen());
   listeners.push(() => {

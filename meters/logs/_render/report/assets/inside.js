@@ -16,7 +16,9 @@ function drawBlocks(node, blocks) {
   const nans = blocks.map(({ source, series }) => positions(source, unit, array(series.nans)));
   // The columns lie at the records of the block that has most, and each takes the largest norm near it.
   const longest = blocks[curves.reduce((most, curve, i) => (curve.x.length > curves[most].x.length ? i : most), 0)];
-  const places = [...new Set(curveOf(longest.source, longest.series.means ?? longest.series.logged, unit).x)].sort((a, b) => a - b);
+  const places = [...new Set(curveOf(longest.source, longest.series.means ?? longest.series.logged, unit).x)].sort(
+    (a, b) => a - b,
+  );
   const stride = Math.ceil(places.length / MAX_COLUMNS);
   const x = places.filter((_, i) => i % stride === 0);
   const borders = x.slice(1).map((place, i) => (place + x[i]) / 2);
@@ -43,7 +45,12 @@ function drawBlocks(node, blocks) {
       zmax: high,
       customdata: norms,
       colorscale: "Viridis",
-      colorbar: { thickness: 10, outlinewidth: 0, tickvals: ticks, ticktext: ticks.map((power) => String(Number((10 ** power).toPrecision(2)))) },
+      colorbar: {
+        thickness: 10,
+        outlinewidth: 0,
+        tickvals: ticks,
+        ticktext: ticks.map((power) => String(Number((10 ** power).toPrecision(2)))),
+      },
       hoverongaps: false,
       hovertemplate: `%{y}<br>largest norm <b>%{customdata:.4~g}</b><br>${where}<extra></extra>`,
     },
@@ -58,14 +65,30 @@ function drawBlocks(node, blocks) {
   ];
   const zoom = unit === state.unit && state.zoom;
   plot(node, traces, {
-    xaxis: { title: { text: unitName(unit), standoff: 4 }, showgrid: false, fixedrange: true, ...(zoom ? { range: zoom } : {}) },
-    yaxis: { type: "category", categoryarray: names, range: [names.length - 0.5, -0.5], showgrid: false, fixedrange: true },
+    xaxis: {
+      title: { text: unitName(unit), standoff: 4 },
+      showgrid: false,
+      fixedrange: true,
+      ...(zoom ? { range: zoom } : {}),
+    },
+    yaxis: {
+      type: "category",
+      categoryarray: names,
+      range: [names.length - 0.5, -0.5],
+      showgrid: false,
+      fixedrange: true,
+    },
     dragmode: false,
   });
 }
 
 function showScores(table, { classes, scores }) {
-  const header = (name) => element("th", { scope: "col", className: name === "class" ? "" : "number" }, element("button", { type: "button", className: "sort" }, name));
+  const header = (name) =>
+    element(
+      "th",
+      { scope: "col", className: name === "class" ? "" : "number" },
+      element("button", { type: "button", className: "sort" }, name),
+    );
   const cell = (value) => {
     const made = element("td", { className: "number bar" }, Number.isNaN(value) ? "–" : value.toFixed(3));
     made.dataset[Number.isNaN(value) ? "empty" : "sort"] = value;
@@ -77,12 +100,19 @@ function showScores(table, { classes, scores }) {
   );
   const body = element("tbody");
   for (const row of rows) body.append(row);
-  table.replaceChildren(element("thead", {}, element("tr", {}, ...["class", ...scores.map(({ name }) => name)].map(header))), body);
+  table.replaceChildren(
+    element("thead", {}, element("tr", {}, ...["class", ...scores.map(({ name }) => name)].map(header))),
+    body,
+  );
 }
 
 function matrixCells({ classes, cells, counts }) {
   const size = classes.length;
-  return Array.from(array(cells), (cell, i) => ({ row: Math.floor(cell / size), column: cell % size, count: array(counts)[i] }));
+  return Array.from(array(cells), (cell, i) => ({
+    row: Math.floor(cell / size),
+    column: cell % size,
+    count: array(counts)[i],
+  }));
 }
 
 function drawMatrix(node, matrix) {
@@ -103,12 +133,19 @@ function drawMatrix(node, matrix) {
     zmax: 1,
     customdata: counts,
     // Mistakes are small shares, and must still show.
-    colorscale: [[0, cssValue("--card")], [0.05, cssValue("--accent-soft")], [1, cssValue("--accent")]],
+    colorscale: [
+      [0, cssValue("--card")],
+      [0.05, cssValue("--accent-soft")],
+      [1, cssValue("--accent")],
+    ],
     colorbar: { thickness: 10, outlinewidth: 0, tickformat: ".0%" },
     hovertemplate: "true: %{y}<br>predicted: %{x}<br><b>%{customdata:,}</b>, %{z:.1%} of the true class<extra></extra>",
   };
   if (names.length <= MAX_CLASSES_WITH_COUNTS) {
-    Object.assign(trace, { text: counts.map((row) => row.map((count) => (count ? String(count) : ""))), texttemplate: "%{text}" });
+    Object.assign(trace, {
+      text: counts.map((row) => row.map((count) => (count ? String(count) : ""))),
+      texttemplate: "%{text}",
+    });
   }
   const isNew = !node.on;
   plot(node, [trace], { xaxis: axis("predicted"), yaxis: { ...axis("true"), autorange: "reversed" } });
@@ -116,10 +153,15 @@ function drawMatrix(node, matrix) {
 }
 
 function mostConfused(matrix) {
-  const mistakes = matrixCells(matrix).filter(({ row, column }) => row !== column).sort((a, b) => b.count - a.count);
+  const mistakes = matrixCells(matrix)
+    .filter(({ row, column }) => row !== column)
+    .sort((a, b) => b.count - a.count);
   const texts = mistakes
     .slice(0, MOST_CONFUSED)
-    .map(({ row, column, count }) => `${matrix.classes[row]} taken for ${matrix.classes[column]} (${count.toLocaleString("en")})`);
+    .map(
+      ({ row, column, count }) =>
+        `${matrix.classes[row]} taken for ${matrix.classes[column]} (${count.toLocaleString("en")})`,
+    );
   return texts.length ? `Most frequent mistakes: ${texts.join("; ")}.` : "No mistakes.";
 }
 
@@ -131,13 +173,18 @@ function offer(select, options) {
 }
 
 function setUpInside() {
-  const candidates = data.runOrder.map((index) => data.runs[index]).filter((run) => run.classScores.length || blocksOf(run).length);
+  const candidates = data.runOrder
+    .map((index) => data.runs[index])
+    .filter((run) => run.classScores.length || blocksOf(run).length);
   if (!candidates.length) return;
   byId("inside").hidden = byId("to-inside").hidden = false;
   let [blocks, pass] = [[], undefined];
   const show = () => {
     const offered = candidates.filter((run) => run.isChosen);
-    offer(byId("inside-run"), offered.map((run) => [run.index, runTitle(run)]));
+    offer(
+      byId("inside-run"),
+      offered.map((run) => [run.index, runTitle(run)]),
+    );
     const run = data.runs[byId("inside-run").value];
     offer(byId("inside-pass"), run?.classScores.map(({ label }, i) => [i, label]) ?? []);
     const last = pass;
@@ -155,11 +202,13 @@ function setUpInside() {
   drawWhenSeen(byId("blocks"), () => drawBlocks(byId("blocks-plot"), blocks));
   drawWhenSeen(byId("matrix"), () => drawMatrix(byId("matrix-plot"), pass.matrix));
   for (const id of ["inside-run", "inside-pass"]) byId(id).addEventListener("change", show);
+  let lastFinding = null;
   listeners.push(() => {
     show();
-    if (candidates.includes(state.finding?.run)) {
+    if (state.finding !== lastFinding && candidates.includes(state.finding?.run)) {
       byId("inside-run").value = state.finding.run.index;
       show();
     }
+    lastFinding = state.finding;
   });
 }

@@ -51,7 +51,8 @@ function drawWhenSeen(node, draw) {
   redraw(node);
 }
 
-listeners.push(() => drawers.forEach((_, node) => redraw(node)));
+const redrawAll = () => drawers.forEach((_, node) => redraw(node));
+listeners.push(redrawAll);
 addEventListener("beforeprint", () => [...drawers.keys()].filter((node) => node.clientWidth > 0).forEach(drawNow));
 
 /** Draw with the page's colours, at the node's size. */

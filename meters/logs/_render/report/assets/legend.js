@@ -1,6 +1,13 @@
 // The legend. It stands beside the plots, or above them, and never on them.
 
-const SVG_DASHES = { solid: "", dash: "7 4", dot: "2 3", dashdot: "7 3 2 3", longdash: "12 5", longdashdot: "12 3 2 3" };
+const SVG_DASHES = {
+  solid: "",
+  dash: "7 4",
+  dot: "2 3",
+  dashdot: "7 3 2 3",
+  longdash: "12 5",
+  longdashdot: "12 3 2 3",
+};
 
 /** Fade all lines but those of these runs. This changes classes only, since redrawing is too slow for hover. */
 function highlight(runs) {
@@ -21,7 +28,8 @@ function legendEntry(name, runs, look, { status, isInset } = {}) {
   const matching = () => runs.filter((run) => run.matches);
   box.addEventListener("change", () => tick(matching(), box.checked));
   only.addEventListener("click", () => tickOnly(runs));
-  for (const event of ["mouseenter", "focusin"]) node.addEventListener(event, () => highlight(runs.filter((run) => run.isChosen)));
+  for (const event of ["mouseenter", "focusin"])
+    node.addEventListener(event, () => highlight(runs.filter((run) => run.isChosen)));
   for (const event of ["mouseleave", "focusout"]) node.addEventListener(event, () => highlight(null));
   listeners.push(() => {
     node.hidden = !matching().length;
@@ -38,7 +46,10 @@ function runEntry(run, isInset) {
 /** Runs that count in no mean are drawn alone, so they are listed under their setting. */
 function groupEntries(group) {
   const others = group.runs.filter((run) => !isOver(run));
-  const name = `${group.label} (${plural(group.runs.length, "run")})`;
+  const count = others.length
+    ? `${group.runs.length - others.length} of ${group.runs.length} finished`
+    : plural(group.runs.length, "run");
+  const name = `${group.label} (${count})`;
   return [legendEntry(name, group.runs, () => lookOf(group.index)), ...others.map((run) => runEntry(run, true))];
 }
 
@@ -51,7 +62,10 @@ function labelEntry(label) {
   });
   const node = element("li", {}, element("label", {}, box, sample, dot, element("span", { className: "name" }, label)));
   listeners.push(() => {
-    const look = { ...(isOneChosen() ? runLook(state.chosen[0]) : { colour: "--text", shape: "circle" }), ...labelLook(label) };
+    const look = {
+      ...(isOneChosen() ? runLook(state.chosen[0]) : { colour: "--text", shape: "circle" }),
+      ...labelLook(label),
+    };
     sample.style.color = `var(${look.colour})`;
     sample.firstElementChild.setAttribute("stroke-dasharray", SVG_DASHES[look.dash]);
     paintSwatch(dot, look).classList.toggle("hollow", look.isHollow);

@@ -28,50 +28,54 @@ function curveOf(source, points, unit) {
 
 const runTitle = (run) => `${run.name} (${run.status})`;
 
-/** A line has a `curve`, and if that is smoothed, the `logged` one too. `runs` are those that it stands for. */
+/**
+ * One run's line. `logged` has its values, `curve` is what is drawn, and `even` is what a mean takes.
+ * `runs` are those that a line stands for.
+ */
 function runLine(key, { run, source, series }, unit) {
   const logged = curveOf(source, series.logged, unit);
   // A thinned curve holds each bucket's extremes, and an average of those would be biased.
-  const even = series.means ? { ...curveOf(source, series.means, unit), isAveraged: true } : logged;
-  const share = key.isSmoothed && source.label === "train" ? state.smoothing : 0;
-  const smooth = smoothed(even, share);
-  const line = { runs: [run], title: runTitle(run), label: source.label, look: runLook(run), even: smooth };
-  return smooth.isSmoothed ? { ...line, curve: smooth, logged } : { ...line, curve: logged };
+  let even = series.means ? { ...curveOf(source, series.means, unit), isAveraged: true } : logged;
+  if (source.hasRanks && source.label === "train") even = withRanksAveraged(even);
+  even = smoothed(even, key.isSmoothed && source.label === "train" ? state.smoothing : 0);
+  const curve = even.isSmoothed ? even : logged;
+  return { runs: [run], title: runTitle(run), label: source.label, look: runLook(run), logged, even, curve };
 }
 
-/** Where some runs of a setting go on after the others, their own lines go on after the mean. */
+/** A setting's mean. Where not all of its runs have values, each one's own line goes on. */
 function meanLines(lines) {
-  const curve = lines.length > 1 && lines.every((line) => isRising(line.even.x)) && meanCurve(lines.map((line) => line.even));
-  if (!curve) return lines.map((line) => ({ ...line, logged: undefined }));
+  const curves = lines.map((line) => line.even);
+  const mean = curves.length > 1 && curves.every(({ x }) => isRising(x)) && meanCurve(curves);
+  if (!mean) return lines.map((line) => ({ ...line, showsLogged: state.showsOutliers }));
   const rests = lines.flatMap((line) => {
     const { x } = line.even;
-    const [before, after] = [bisect(x, curve.x[0]), bisect(x, curve.x.at(-1))];
-    const parts = [];
-    if (before > 0) parts.push(sliced(line.even, 0, before + 1));
-    if (x.at(-1) > curve.x.at(-1)) parts.push(sliced(line.even, Math.max(after - (x[after] > curve.x.at(-1)), 0), x.length));
-    return parts.map((part) => ({ ...line, curve: part, logged: undefined, isThin: true, isRest: true }));
+    const isAlone = (i) => i in x && !covers(mean, x[i]);
+    const indices = [...x.keys()].filter((i) => [i - 1, i, i + 1].some(isAlone));
+    return indices.length ? { ...line, curve: pointsAt(line.even, indices), isThin: true, isRest: true } : [];
   });
   const runs = lines.flatMap((line) => line.runs);
   const title = `${data.groups[runs[0].group].label}: mean of ${runs.length} runs`;
-  return [...rests, { runs, title, label: lines[0].label, look: lines[0].look, curve }];
+  // A mean hides its runs' outliers, so their values come back when the reader asks for outliers.
+  const logged = state.showsOutliers
+    ? lines.map((line) => ({ ...line, curve: line.logged, isThin: true, isRest: true }))
+    : rests;
+  return [...logged, { runs, title, label: lines[0].label, look: lines[0].look, curve: mean }];
 }
 
-function linesOf(key, curves, unit) {
-  const isCrowded = new Set(curves.map(({ run }) => run)).size > FEW_RUNS;
-  const [single, bySetting] = [[], new Map()];
-  for (const each of curves) {
-    const line = runLine(key, each, unit);
-    if (!line.curve.x.length) continue;
-    const { run } = each;
+/** The lines to draw for these runs' lines, from the bottom to the top. */
+function drawnLines(runLines) {
+  const isCrowded = new Set(runLines.map((line) => line.runs[0])).size > FEW_RUNS;
+  const [single, pointedOut, bySetting] = [[], [], new Map()];
+  for (const line of runLines) {
+    const [run] = line.runs;
     const isGrouped = state.bySetting && run.group !== null;
     if (isGrouped && isOver(run)) {
       const id = JSON.stringify([run.group, run.kind, line.label]);
       bySetting.set(id, [...(bySetting.get(id) ?? []), line]);
     }
-    if (run === state.finding?.run) single.push(line);
-    else if (!isGrouped || !isOver(run)) {
-      single.unshift({ ...line, logged: isCrowded || isGrouped ? undefined : line.logged, isThin: isGrouped });
-    }
+    if (run === state.finding?.run) pointedOut.push({ ...line, showsLogged: true });
+    else if (!isGrouped || !isOver(run))
+      single.unshift({ ...line, showsLogged: state.showsOutliers || (!isCrowded && !isGrouped), isThin: isGrouped });
   }
-  return [...[...bySetting.values()].flatMap(meanLines), ...single];
+  return [...[...bySetting.values()].flatMap(meanLines), ...single, ...pointedOut];
 }

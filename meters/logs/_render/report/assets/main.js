@@ -2,8 +2,11 @@
 
 const isDark = () => document.documentElement.dataset.theme === "dark";
 byId("theme").addEventListener("click", () => setTheme(!isDark()));
-addEventListener("theme", () => change());
-listeners.push(() => byId("theme").setAttribute("aria-pressed", isDark()));
+byId("theme").setAttribute("aria-pressed", isDark());
+addEventListener("theme", () => {
+  byId("theme").setAttribute("aria-pressed", isDark());
+  redrawAll();
+});
 
 if (data.keys.length) {
   setUpCurves();

@@ -15,7 +15,7 @@ function extent(arrays) {
   return low <= high ? [low, high] : null;
 }
 
-/** Like `extent`, without the few outliers that would flatten the rest. The rule is that of `curves.py`. */
+/** Like `extent`, without the few outliers that would flatten the rest. The thresholds are those of `curves.py`. */
 function inlierExtent(arrays) {
   let ends = arrays
     .filter((values) => values.length)
@@ -29,16 +29,18 @@ function inlierExtent(arrays) {
   if (ends.length >= 3) {
     // Also leave out a whole curve that has blown up.
     const [low, high] = [median(ends.map(([low]) => low)), median(ends.map(([, high]) => high))];
-    ends = ends.filter(([, top]) => top <= high + 10 * Math.max(high - low, Math.abs(high)));
+    const reach = 10 * Math.max(high - low, Math.abs(high)) || Infinity;
+    ends = ends.filter(([, top]) => top <= high + reach);
   }
-  return extent(ends);
+  // Where all else is one value, as in a rare success, the outliers are what there is to see.
+  const inliers = extent(ends);
+  return inliers && inliers[0] < inliers[1] ? inliers : extent(arrays);
 }
 
 /** A centred moving average over this share of the points. It narrows at a stretch's start. */
 function smoothed(curve, share) {
   const radius = Math.round((curve.y.length * share) / 2);
   if (!radius) return curve;
-  const [low, high] = inlierExtent([curve.y]); // An outlier would lift the whole window.
   const y = [];
   const edges = [0, ...curve.breaks, curve.y.length];
   edges.slice(1).forEach((end, stretch) => {
@@ -47,7 +49,7 @@ function smoothed(curve, share) {
       const from = Math.max(start, i - radius);
       const to = Math.min(end - 1, 2 * i - from);
       let total = 0;
-      for (let j = from; j <= to; j++) total += Math.min(Math.max(curve.y[j], low), high);
+      for (let j = from; j <= to; j++) total += curve.y[j];
       y.push(total / (to - from + 1));
     }
   });
@@ -73,21 +75,58 @@ function interpolated(x, y, places) {
   });
 }
 
-/** The points from `start` up to `end`. */
-function sliced(curve, start, end) {
-  const part = (values) => values?.slice(start, end);
-  const breaks = curve.breaks.filter((i) => i > start && i < end).map((i) => i - start);
-  return { ...curve, x: part(curve.x), y: part(curve.y), step: part(curve.step), epoch: part(curve.epoch), breaks };
+/** The points with these rising indices. The curve breaks where it did, and where points were left out. */
+function pointsAt(curve, indices) {
+  const at = (values) => values && indices.map((i) => values[i]);
+  const starts = new Set(curve.breaks);
+  const breaks = [...indices.keys()].filter(
+    (n) => n > 0 && (starts.has(indices[n]) || indices[n] > indices[n - 1] + 1),
+  );
+  return {
+    ...curve,
+    x: at(curve.x),
+    y: at(curve.y),
+    std: at(curve.std),
+    step: at(curve.step),
+    epoch: at(curve.epoch),
+    breaks,
+  };
+}
+
+/** One point for each x, with the mean of its values: for a log in which every rank writes. */
+function withRanksAveraged(curve) {
+  const indicesAt = new Map();
+  curve.x.forEach((x, i) => indicesAt.set(x, [...(indicesAt.get(x) ?? []), i]));
+  const groups = [...indicesAt].sort(([a], [b]) => a - b).map(([, indices]) => indices);
+  const y = groups.map((indices) => sum(indices.map((i) => curve.y[i])) / indices.length);
+  return {
+    ...pointsAt(
+      curve,
+      groups.map(([first]) => first),
+    ),
+    y,
+    breaks: [],
+    isAveraged: true,
+  };
 }
 
 const isRising = (values) => values.every((value, i) => i === 0 || value > values[i - 1]);
 
-/** The mean and the sample standard deviation of rising curves, where all have points. Null if nowhere. */
+/** Whether a rising curve has a point at this place, or a line through it. */
+function covers(curve, place) {
+  const i = bisect(curve.x, place);
+  return curve.x[i] === place || (i > 0 && i < curve.x.length && !curve.breaks.includes(i));
+}
+
+/** The mean and the sample standard deviation of rising curves, where all of them cover. Null if nowhere. */
 function meanCurve(curves) {
-  const from = Math.max(...curves.map((curve) => curve.x[0]));
-  const to = Math.min(...curves.map((curve) => curve.x.at(-1)));
-  const within = curves.map((curve) => curve.x.filter((place) => place >= from && place <= to));
-  const x = within.reduce((most, each) => (each.length > most.length ? each : most));
+  const parts = curves.map((curve) =>
+    pointsAt(
+      curve,
+      [...curve.x.keys()].filter((i) => curves.every((other) => covers(other, curve.x[i]))),
+    ),
+  );
+  const { x, breaks } = parts.reduce((most, each) => (each.x.length > most.x.length ? each : most));
   if (!x.length) return null;
   const along = (name) => curves.map((curve) => interpolated(curve.x, curve[name], x));
   const values = along("y");
@@ -102,5 +141,5 @@ function meanCurve(curves) {
   };
   const isSmoothed = curves.some((curve) => curve.isSmoothed);
   const isAveraged = curves.some((curve) => curve.isAveraged);
-  return { x, y, std, step: shared("step"), epoch: shared("epoch"), breaks: [], isSmoothed, isAveraged };
+  return { x, y, std, step: shared("step"), epoch: shared("epoch"), breaks, isSmoothed, isAveraged };
 }

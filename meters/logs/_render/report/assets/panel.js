@@ -21,6 +21,7 @@ class Panel {
   setLog(isLog) {
     this.isLog = isLog;
     this.resetHeights();
+    showZoom();
     redraw(this.node);
   }
 
@@ -50,8 +51,10 @@ class Panel {
       }
       const each = this.plots.get(unit);
       const runs = new Set(curves.map(({ run }) => run)).size;
-      const whose = data.runs.length > 1 ? `${plural(runs, "run")} without` : "These records have no";
-      each.reason = unit === state.unit ? "" : `${whose} ${state.unit === "elapsed" ? "time" : state.unit}, so by ${unit}. `;
+      const isOfAll = data.runs.length === 1 || !this.key.curves.some(({ source }) => state.unit in source.x);
+      const whose = isOfAll ? "These records have no" : `${plural(runs, "run")} without`;
+      each.reason =
+        unit === state.unit ? "" : `${whose} ${state.unit === "elapsed" ? "time" : state.unit}, so by ${unit}. `;
       each.note.textContent = each.reason;
       return each.frame;
     });
@@ -67,7 +70,8 @@ class Panel {
 
   drawPlot(target, unit, curves) {
     const { key } = this;
-    const lines = linesOf(key, curves, unit);
+    const runLines = curves.map((each) => runLine(key, each, unit)).filter((line) => line.logged.x.length);
+    const lines = drawnLines(runLines);
     const runs = new Set(curves.map(({ run }) => run));
     const placed = findings.filter((each) => runs.has(each.run) && unit in each.place);
     const hasEvalLines = lines.some((line) => line.label !== "train");
@@ -76,17 +80,33 @@ class Panel {
       ...curves.flatMap((each) => markTraces(key, each, unit)),
       ...placed.filter((each) => each.key === key.index).map((each) => findingTrace(each, unit)),
     ];
-    const xRange = this.xRange(traces, unit);
-    const yRange = target.yZoom ?? this.yRange(lines, xRange);
-    const limits = this.isLog ? yRange.map((power) => 10 ** power) : yRange;
-    if (!target.yZoom && !this.isLog) traces.push(...lines.flatMap((line) => offScaleTraces(line, key, unit, limits)));
+    // The axes fit the run whose finding is pointed out, if it is in this plot.
+    const focus = runs.has(state.finding?.run) ? state.finding.run : null;
+    const inFocus = (indices) => !focus || (indices.length === 1 && indices[0] === focus.index);
+    const fitted = (each) => each.filter((line) => inFocus(line.runs.map((run) => run.index)));
+    const xRange = this.xRange(
+      traces.filter((trace) => inFocus(trace.runs)),
+      unit,
+    );
+    const limits = this.limits(fitted(runLines), xRange);
+    const yRange = target.yZoom ?? this.yRange(fitted(lines), xRange, limits);
+    if (!target.yZoom && !this.isLog && limits) {
+      traces.push(...fitted(runLines).flatMap((line) => outlierTraces(line, key, unit, limits, yRange)));
+    }
+    // `highlight` finds a run's traces by this, since Plotly puts it into their class.
     traces.forEach((trace, number) => (trace.uid = `of-${trace.runs.join("-")}-n${number}`));
 
-    const isDropped = this.isLog && lines.some((line) => (line.logged ?? line.curve).y.some((y) => y <= 0));
+    const isDropped = this.isLog && runLines.some((line) => line.logged.y.some((y) => y <= 0));
     target.note.textContent = target.reason + (isDropped ? "A log scale can't show the values of 0 or less." : "");
     const isNew = !target.node.on;
     plot(target.node, traces, {
-      xaxis: { title: { text: unitName(unit), standoff: 4 }, range: xRange, showline: true, ticks: "outside", tickcolor: cssValue("--rule") },
+      xaxis: {
+        title: { text: unitName(unit), standoff: 4 },
+        range: xRange,
+        showline: true,
+        ticks: "outside",
+        tickcolor: cssValue("--rule"),
+      },
       yaxis: { type: this.isLog ? "log" : "linear", range: yRange, exponentformat: "e", minorloglabels: "complete" },
       yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
       shapes: placed.filter((each) => each === state.finding).map((each) => pointer(each, unit)),
@@ -97,25 +117,37 @@ class Panel {
   xRange(traces, unit) {
     const [low, high] = padded(extent(traces.map((trace) => trace.x.filter((x) => x !== null))), 0.02);
     const [from, to] = (unit === state.unit && state.zoom) || [];
-    return [from ?? low, to ?? high];
+    // One end alone may lie past the other end of the data.
+    return [
+      from ?? Math.min(low, (to ?? Infinity) - (high - low) / 50),
+      to ?? Math.max(high, (from ?? -Infinity) + (high - low) / 50),
+    ];
   }
 
-  /** It fits what is chosen and in sight. On a log scale, Plotly takes powers of ten. */
-  yRange(lines, [from, to]) {
-    const inSight = ({ x, y }) => y.filter((_, i) => (x[i + 1] ?? x[i]) >= from && (x[i - 1] ?? x[i]) <= to);
-    const values = lines.map((line) => inSight(line.logged ?? line.curve));
+  /** The range of the logged values in sight, without their outliers unless the reader wants those. */
+  limits(runLines, xRange) {
+    const fit = state.showsOutliers || !this.key.hasOutliers ? extent : inlierExtent;
+    return fit(runLines.map((line) => inSight(line.logged, xRange)));
+  }
+
+  /** It fits the lines that are drawn, within the limits. On a log scale, Plotly takes powers of ten. */
+  yRange(lines, xRange, limits) {
+    const values = lines.map((line) => inSight(line.showsLogged ? line.logged : line.curve, xRange));
     if (this.isLog) return padded(extent(values.map((each) => each.filter((y) => y > 0).map(Math.log10))), 0.06);
     const bands = lines.flatMap(({ curve }) =>
-      curve.std ? [1, -1].map((sign) => inSight({ x: curve.x, y: curve.y.map((y, i) => y + sign * curve.std[i]) })) : [],
+      curve.std
+        ? [1, -1].map((sign) => inSight({ x: curve.x, y: curve.y.map((y, i) => y + sign * curve.std[i]) }, xRange))
+        : [],
     );
-    // A schedule's extremes are meant.
-    const fit = state.showsOutliers || !this.key.isSmoothed ? extent : inlierExtent;
-    return padded(fit([...values, ...bands]), 0.08);
+    const drawn = extent([...values, ...bands]);
+    const within = (y) => Math.min(Math.max(y, limits[0]), limits[1]);
+    return padded(drawn && limits && !state.showsOutliers ? drawn.map(within) : limits, 0.08);
   }
 
   listen(target, unit) {
     target.node.on("plotly_relayout", (moved) => {
-      const range = (axis) => Object.keys(moved).some((name) => name.startsWith(`${axis}.range`)) && [...target.node.layout[axis].range];
+      const range = (axis) =>
+        Object.keys(moved).some((name) => name.startsWith(`${axis}.range`)) && [...target.node.layout[axis].range];
       const [x, y] = [range("xaxis"), range("yaxis")];
       if (x && unit === state.unit) change({ zoom: x });
       if (y) target.yZoom = y;
@@ -124,6 +156,9 @@ class Panel {
     target.node.on("plotly_doubleclick", () => change({ zoom: null }));
   }
 }
+
+/** The values within a range of x, and the next on either side, whose lines reach into it. */
+const inSight = ({ x, y }, [from, to]) => y.filter((_, i) => (x[i + 1] ?? x[i]) >= from && (x[i - 1] ?? x[i]) <= to);
 
 function padded(range, share) {
   const [low, high] = range ?? [0, 1];
@@ -135,6 +170,9 @@ function padded(range, share) {
 function pointer(finding, unit) {
   const [x0, x1] = finding.place[unit].map((x) => inShownUnit(unit, x));
   const color = cssValue("--bad");
-  const look = x0 === x1 ? { type: "line", line: { color, width: 1.5 } } : { type: "rect", fillcolor: color, opacity: 0.15, line: { width: 0 } };
+  const look =
+    x0 === x1
+      ? { type: "line", line: { color, width: 1.5 } }
+      : { type: "rect", fillcolor: color, opacity: 0.15, line: { width: 0 } };
   return { ...look, x0, x1, yref: "paper", y0: 0, y1: 1, layer: "below" };
 }

@@ -16,7 +16,11 @@ const listeners = [];
 
 function change(changes = {}) {
   Object.assign(state, changes);
-  const tests = state.filter.split(/\s+/).filter(Boolean).map(runTest);
+  const tests = state.filter
+    .replace(/\s*([<>!]?=|[<>])\s*/g, "$1")
+    .split(/\s+/)
+    .filter(Boolean)
+    .map(runTest);
   for (const run of data.runs) {
     run.matches = tests.every((test) => test(run));
     run.isChosen = run.matches && !state.unticked.has(run);
@@ -48,22 +52,21 @@ const COMPARISONS = {
 };
 const asNumber = (text) => (text.trim() === "" ? NaN : Number(text));
 
-/** One word of the filter: `resnet`, `lr=0.1`, `lr<0.1` or `-diverged`. */
+/** One word of the filter: `resnet`, `lr=0.1`, `lr<0.1`, `lr!=0.1` or `-diverged`. */
 function runTest(word) {
-  if (/^-./.test(word)) {
-    const test = runTest(word.slice(1));
+  if (/^-./.test(word) || word.includes("!=")) {
+    const test = runTest(/^-./.test(word) ? word.slice(1) : word.replace("!=", "="));
     return (run) => !test(run);
   }
   const wanted = word.toLowerCase();
-  const [, name, sign, value] = /^([^<>=]+)(<=|>=|[<>=])(.+)$/.exec(wanted) ?? [];
+  const [, name, sign, value] = /^([^<>=]+)(<=|>=|[<>=])(.*)$/.exec(wanted) ?? [];
   const isNamed = (key) => key.toLowerCase() === name || key.toLowerCase().endsWith(`/${name}`);
-  if (sign && data.runs.some((run) => run.settings.some(([key]) => isNamed(key)))) {
+  if (sign && data.runs.some((run) => run.fields.some(([key]) => isNamed(key)))) {
     const fits = (text) =>
-      (sign === "=" && text.toLowerCase() === value) || COMPARISONS[sign](asNumber(text), asNumber(value));
-    return (run) => run.settings.some(([key, text]) => isNamed(key) && fits(text));
+      !value || (sign === "=" && text.toLowerCase() === value) || COMPARISONS[sign](asNumber(text), asNumber(value));
+    return (run) => run.fields.some(([key, text]) => isNamed(key) && fits(text));
   }
-  return (run) =>
-    [run.name, run.status, ...run.settings.map(([, text]) => text)].some((text) => text.toLowerCase().includes(wanted));
+  return (run) => [run.name, run.status, ...run.words].some((text) => text.toLowerCase().includes(wanted));
 }
 
 // Ten colours and seven shapes make 70 different pairs. The shapes' names are Plotly's, and classes in the CSS.

@@ -30,7 +30,10 @@ const matchingRuns = () => data.runs.filter((run) => run.matches);
 if (data.runs.length > 1) {
   byId("filter").addEventListener("input", ({ target }) => change({ filter: target.value }));
   byId("tick-all").addEventListener("change", ({ target }) => tick(matchingRuns(), target.checked));
-  byId("choose-all").addEventListener("click", () => change({ filter: "", unticked: new Set() }));
+  byId("choose-all").addEventListener("click", () => {
+    byId("theme").focus(); // Its neighbour, since the button is about to be hidden.
+    change({ filter: "", unticked: new Set() });
+  });
   for (const box of all("#runs tbody input")) box.addEventListener("change", () => tick([runOf(box)], box.checked));
 
   listeners.push(() => {

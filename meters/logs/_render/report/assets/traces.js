@@ -34,7 +34,7 @@ const isFaded = (runs) => state.finding !== null && !(runs.length === 1 && runs[
 function lineTraces(line, key, unit, hasEvalLines) {
   const { colour, shape, dash, isHollow } = { ...line.look, ...labelLook(line.label) };
   const color = cssValue(colour);
-  const { curve, logged } = line;
+  const { curve } = line;
   const isTrain = line.label === "train";
   const strength = isFaded(line.runs) ? 0.2 : 1;
   const base = (each) => ({
@@ -45,14 +45,21 @@ function lineTraces(line, key, unit, hasEvalLines) {
     ...hover(line.title, `${line.label} ${key.name}`, each, unit),
   });
   const traces = [];
-  if (logged) traces.push({ ...base(logged), mode: "lines", line: { color, width: 1 }, opacity: 0.25 * strength });
+  if (line.showsLogged && curve.isSmoothed)
+    traces.push({ ...base(line.logged), mode: "lines", line: { color, width: 1 }, opacity: 0.25 * strength });
   if (curve.std && curve.x.length > 1) {
-    const edge = (sign) => curve.y.map((y, i) => y + sign * curve.std[i]);
+    // An outline for each stretch: along the upper edge, and back along the lower.
+    const ends = [0, ...curve.breaks, curve.x.length];
+    const outline = ends.slice(1).flatMap((end, stretch) => {
+      const indices = [...curve.x.keys()].slice(ends[stretch], end);
+      const edge = (sign) => indices.map((i) => [curve.x[i], curve.y[i] + sign * curve.std[i]]);
+      return [...(stretch ? [[null, null]] : []), ...edge(1), ...edge(-1).reverse()];
+    });
     traces.push({
       type: "scatter",
       runs: line.runs.map((run) => run.index),
-      x: [...curve.x, ...[...curve.x].reverse()],
-      y: [...edge(1), ...edge(-1).reverse()],
+      x: outline.map(([x]) => x),
+      y: outline.map(([, y]) => y),
       mode: "none",
       fill: "toself",
       fillcolor: color,
@@ -62,7 +69,8 @@ function lineTraces(line, key, unit, hasEvalLines) {
   }
   // Val sets without names share their epochs, and a line would zigzag between them.
   const isJoined = isTrain || !curve.x.some((x, i) => x === curve.x[i - 1] && !curve.breaks.includes(i));
-  const hasAllDots = !isJoined || curve.x.length <= (isTrain ? 3 : MAX_DOTS) || curve.breaks.length > curve.x.length / 3;
+  const hasAllDots =
+    !isJoined || curve.x.length <= (isTrain ? 3 : MAX_DOTS) || curve.breaks.length > curve.x.length / 3;
   const hasDots = !line.isRest && (hasAllDots || !isTrain || !isOneChosen());
   traces.push({
     ...base(curve),
@@ -95,23 +103,31 @@ function edgeMarks(runs, points, height, marker) {
   };
 }
 
-function offScaleTraces(line, key, unit, [low, high]) {
-  const curve = line.logged ?? line.curve;
+/** Marks for a run's logged values that are both outliers, by `[low, high]`, and outside the plot's `range`. */
+function outlierTraces(line, key, unit, [low, high], range) {
+  const curve = line.logged;
   const color = cssValue({ ...line.look, ...labelLook(line.label) }.colour);
   const sides = [
-    [1, "triangle-up", (y) => y - high],
-    [0, "triangle-down", (y) => low - y],
+    [1, "triangle-up", (y) => y - Math.max(high, range[1])],
+    [0, "triangle-down", (y) => Math.min(low, range[0]) - y],
   ];
   return sides.flatMap(([height, symbol, distance]) => {
     const off = [...curve.y.keys()].filter((i) => distance(curve.y[i]) > 0);
     if (!off.length) return [];
     const farthest = off.reduce((a, b) => (distance(curve.y[b]) > distance(curve.y[a]) ? b : a));
     const stride = Math.ceil(off.length / MAX_OFF_SCALE_MARKS);
-    const kept = off.filter((i, count) => count % stride === 0 || i === farthest);
-    const at = (values) => values && kept.map((i) => values[i]);
-    const points = { ...curve, x: at(curve.x), y: at(curve.y), std: at(curve.std), step: at(curve.step), epoch: at(curve.epoch), breaks: [] };
+    const points = {
+      ...pointsAt(
+        curve,
+        off.filter((i, count) => count % stride === 0 || i === farthest),
+      ),
+      breaks: [],
+    };
     const what = `off the scale: ${line.label} ${key.name}`;
-    return { ...edgeMarks(line.runs, points, height, { color, symbol, size: 8 }), ...hover(line.title, what, points, unit) };
+    return {
+      ...edgeMarks(line.runs, points, height, { color, symbol, size: 8 }),
+      ...hover(line.title, what, points, unit),
+    };
   });
 }
 
@@ -129,11 +145,16 @@ function markTraces(key, { run, source, series }, unit) {
     }
   };
   const stroke = { color, width: 2 };
-  add(at(array(series.nans)), 1, { symbol: "x-thin", size: 7, line: stroke }, `${source.label} ${key.name} is NaN or infinite`);
+  add(
+    at(array(series.nans)),
+    1,
+    { symbol: "x-thin", size: 7, line: stroke },
+    `${source.label} ${key.name} is NaN or infinite`,
+  );
   add(at(array(source.restarts)), 0.03, { symbol: "line-ns", size: 14, line: stroke }, "restart");
   // Among means, the only stars would be those of the runs that failed.
   const isAmongMeans = state.bySetting && run.group !== null && run !== state.finding?.run;
-  if ("best" in series && !isAmongMeans) {
+  if (series.best && !isAmongMeans) {
     const points = { ...at([series.best.row]), y: [series.best.value] };
     traces.push({
       type: "scatter",
@@ -149,11 +170,17 @@ function markTraces(key, { run, source, series }, unit) {
   return traces;
 }
 
+/** Runs often fail at the same step, so their rings lie at several heights. */
 function findingTrace(finding, unit) {
   const points = { x: [inShownUnit(unit, finding.place[unit][1])] };
-  const marker = { symbol: "circle", size: 15, color: cssValue("--card"), line: { color: cssValue(runLook(finding.run).colour), width: 2 } };
+  const marker = {
+    symbol: "circle",
+    size: 15,
+    color: cssValue("--card"),
+    line: { color: cssValue(runLook(finding.run).colour), width: 2 },
+  };
   return {
-    ...edgeMarks([finding.run], points, 0.05, marker),
+    ...edgeMarks([finding.run], points, 0.05 + 0.07 * (finding.run.index % 3), marker),
     mode: "markers+text",
     text: ["<b>!</b>"],
     textfont: { color: cssValue("--text"), size: 11 },
