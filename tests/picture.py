@@ -9,6 +9,7 @@ from tests.support import ROOT, python
 
 # The picture goes from the summary straight to the first row of curves.
 LEAVE_OUT = "#findings, #runs, #curves h2, .curves > div > .note:first-child { display: none }"
+TALLER = ".plot { height: 19.5rem } #curves { margin-top: 1.2rem }"
 
 if __name__ == "__main__":
     with TemporaryDirectory() as folder, browser.chromium() as chromium:
@@ -17,7 +18,7 @@ if __name__ == "__main__":
         assert main(["report", str(sweep), "-o", str(report)]) == 0
         page = chromium.new_page(viewport={"width": 1200, "height": 1200})
         page.goto(report.as_uri())
-        page.add_style_tag(content=LEAVE_OUT)
+        page.add_style_tag(content=LEAVE_OUT + TALLER)
         page.get_by_label("train", exact=True).uncheck()
         page.get_by_label("test", exact=True).uncheck()
         page.evaluate("document.activeElement.blur()")

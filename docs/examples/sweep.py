@@ -5,7 +5,6 @@ meters report runs/sweep -o runs/sweep.html
 """
 
 import sys
-import warnings
 from pathlib import Path
 
 import torch
@@ -13,7 +12,7 @@ from sklearn.datasets import load_digits
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset, random_split
 
-from meters import MetersWarning, TrainMeter, ValMeter
+from meters import TrainMeter, ValMeter
 from meters.metrics import PerClass, TopK
 
 EPOCHS = 10
@@ -65,7 +64,6 @@ def run(log: Path, lr: float, seed: int) -> None:
 
 def main(folder: Path) -> None:
     torch.set_num_threads(1)
-    warnings.simplefilter("ignore", MetersWarning)  # The report tells of the runs that diverge.
     for lr in RATES:
         for seed in SEEDS:
             run(folder / f"lr{lr}/seed{seed}/stats.jsonl", lr, seed)

@@ -25,7 +25,9 @@ def test_a_setting_wins_and_not_the_luckiest_seed(tmp_path):
     page = report(write_sweep(tmp_path / "sweep", LUCKY))
     summary = text_of(section(page, "summary"))
     assert "optim/lr=0.1 has the lowest mean top1_err, 11 ± 1 over 3 runs." in summary
-    assert "can't tell it from optim/lr=0.3. 1 other setting is worse, with 95% confidence." in summary
+    assert (
+        "can't tell it from optim/lr=0.3. Of the other settings, 1 is worse, with 95% confidence." in summary
+    )
     first, *others = rows_of(section(page, "runs"))
     assert (first["run"], first["place"], first["its setting is"]) == ("lr0.3/seed0", "1", "inconclusive")
     assert [row["run"] for row in others if "★" in row["its setting is"]] == [
@@ -71,7 +73,7 @@ def test_each_setting_has_its_mean_spread_count_verdict_and_interval(tmp_path):
         ({0.1: [10], 0.3: [40], 1: [None]}, "lr1 (diverged, 1) did better, but didn't finish."),
         (
             {0.1: [10, 11], 0.3: [40, 41], 1: [None]},
-            "0.1 has the lowest mean top1_err, 10.5 ± 0.71 over 2 runs. 1 other",
+            "0.1 has the lowest mean top1_err, 10.5 ± 0.71 over 2 runs. Of the",
         ),
         (
             {0.1: [10, 11], 1: [None]},

@@ -108,7 +108,7 @@ class _SweepStatement:
             best = "them" if self._bests[1:] else "it"
             yield f"These runs can't tell {best} from {_listed(unclear, 'or')}."
         if worse := len(self._behind) - len(unclear):
-            some = "1 other setting is" if worse == 1 else f"{worse} other settings are"
+            some = f"Of the other settings, {worse} {'is' if worse == 1 else 'are'}"
             every = "The other setting is" if worse == 1 else f"The other {worse} settings are"
             yield f"{some if unclear or self._without_mean else every} worse, with 95% confidence."
 
