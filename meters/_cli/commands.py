@@ -166,7 +166,7 @@ def export(options: Namespace) -> int:
         elif path.endswith(".parquet"):
             write_parquet(log._columns(options.type), path)
         else:
-            write_csv(log._columns(options.type, keeps_all=False), path)
+            write_csv(log._columns(options.type, for_csv=True), path)
     return OK
 
 

@@ -174,13 +174,10 @@ class Log:
     def _dicts(self, kind: str | None) -> Iterator[RecordDict]:
         return self._contents.store.records(self._types(kind))
 
-    def _columns(self, kind: str | None, *, keeps_all: bool = True) -> Iterator[tuple[str, Column]]:
-        """`keeps_all` says that the caller holds every column at once, as for a frame.
-
-        Otherwise they are streamed to a CSV file, which also gets those that it takes to read it back.
-        """
+    def _columns(self, kind: str | None, *, for_csv: bool = False) -> Iterator[tuple[str, Column]]:
+        """A CSV file streams its columns, so their size has no limit. It gets some more, to be read back."""
         table, restarts = self._contents.table(*self._types(kind)), self._contents.restarts
-        if keeps_all:
+        if not for_csv:
             frames.check_size(len(table), len(table.keys))
         if not kind:
             yield "_type", table.kinds
@@ -191,7 +188,7 @@ class Log:
         yield "line", table.lines
         if self._several:
             yield "file", np.array([file.name for file in self._contents.files], object)[table.files]
-        if not keeps_all:
+        if for_csv:
             if kind:
                 yield "_type", table.kinds
             yield from table.columns_for_reading_back()
