@@ -50,7 +50,7 @@ def require(module: str, extra: str) -> Any:
     except ImportError as error:
         raise ImportError(
             f"this needs {module.partition('.')[0]}, which the {extra!r} extra brings: "
-            f"install meters[{extra}] ({error})",
+            f"pip install 'meters[{extra}]' ({error})",
             name=module,
         ) from error
 

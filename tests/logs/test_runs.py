@@ -4,9 +4,11 @@ import csv
 import json
 import re
 import statistics
+import sys
 
 import numpy as np
 import pytest
+from torch.utils.tensorboard import SummaryWriter
 
 from meters import MetersWarning, read_log, read_runs
 from meters._cli import main
@@ -113,6 +115,17 @@ def test_a_job_that_died_before_its_first_record_is_reported(sweep, tmp_path, ca
     )
     assert main(["check", "sweep/lr0.03"]) == 2
     assert "job.err is left out: has no records, and ends in a crash: MemoryError" in capsys.readouterr().err
+
+
+def test_without_the_extra_the_event_file_is_left_out_and_not_its_folder(sweep, tmp_path, monkeypatch):
+    with SummaryWriter(tmp_path / "sweep/lr0.03/seed0") as writer:
+        writer.add_scalar("loss", 1.0, 1)
+    for name in [name for name in sys.modules if name.partition(".")[0] == "tensorboard"]:
+        monkeypatch.setitem(sys.modules, name, None)
+    with pytest.warns(
+        MetersWarning, match=r"seed0/events\.out\.tfevents\S+ is left out: this needs tensorboard"
+    ):
+        assert len(read_runs("sweep/lr0.03")) == 3
 
 
 def test_fresh_logs_with_no_total_count_once_they_are_stale(tmp_path):

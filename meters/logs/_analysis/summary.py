@@ -91,6 +91,10 @@ class Summary(Displayed, dict[str, Any]):
         ]
         if "plain text" in (self["format"] or ""):
             rows.insert(-1, ("", "guessed: `meters explain` shows how, and --pattern overrides it"))
+        if len(self["files"]) > 1:
+            rows.insert(
+                -1, ("", "these files are taken for the parts of one run; `meters runs` compares runs")
+            )
         if self["runs"] > 1:
             rows.append(
                 ("runs", f"{self['runs']} from the start; this is the last, and `meters runs` lists all")

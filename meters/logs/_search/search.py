@@ -8,6 +8,7 @@ from typing import NamedTuple
 from meters.logs import _formats
 from meters.logs._analysis.contents import Contents, FileInfo, LoadedLog
 from meters.logs._files import find, trackers
+from meters.logs._files.event_files import event_files
 from meters.logs._files.lines import Problem
 from meters.logs._files.quoted_crash import QuotedCrash
 from meters.logs._read.options import ReadOptions
@@ -128,6 +129,8 @@ def _try_to_read(path: str, options: ReadOptions) -> ReadFile | Unread:
         reason = getattr(error, "strerror", None) or str(error)
         # A pattern is meant for the logs that it matches.
         is_worth_reporting = find.is_named_as_a_log(path) and not (options.patterns and file)
+        if isinstance(error, ImportError) and find.is_folder(path):  # The folder's other logs are still read.
+            name = next((event_file for event_file, _ in event_files(os.path.expanduser(path))), name)
     return Unread(Problem(0, reason.removeprefix(name).lstrip(": "), name), is_worth_reporting)
 
 

@@ -126,7 +126,7 @@ def test_a_missing_extra_is_named(sweep, monkeypatch, capsys):
     with pytest.raises(ImportError, match=r"meters\[wandb\]"):
         read_log(file)
     main(["runs", str(sweep)])
-    assert capsys.readouterr().err.count("install meters[wandb]") == 4
+    assert capsys.readouterr().err.count("pip install 'meters[wandb]'") == 4
 
 
 @quiet
