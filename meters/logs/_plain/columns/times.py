@@ -47,7 +47,9 @@ def with_elapsed(tables: Sequence[Series]) -> list[Series]:
     goes_back = (np.diff(epochs) < 0) | (np.diff(steps) < 0) | (gaps < 0)
     # The time between two attempts is not the run's.
     starts = clock[0] + np.append(0, np.where(goes_back, gaps, 0).cumsum())
-    run_starts = _run_starts(tables)
+    # Most files hold one run that only moves on, and the rule for restarts would add half to their memory.
+    moves_on = ((np.diff(epochs) > 0) | (np.diff(steps) > 0)) & ~goes_back
+    run_starts = main.order[:0] if moves_on.all() else _run_starts(tables)
     runs = run_starts.searchsorted(main.order, "right")
     first = runs.searchsorted(runs)  # For each row, the first of its run.
     starts += np.where(first > 0, clock[first] - starts[first], 0)
