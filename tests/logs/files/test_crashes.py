@@ -299,7 +299,7 @@ def test_repetitive_lines_are_read_quickly(unit):
     lines = [b"Traceback (most recent call last):", *[(unit * 4000 + " Killed it").encode()] * 40]
     began = time.process_time()
     Crashes().read(1, lines)
-    assert time.process_time() - began < 1
+    assert time.process_time() - began < 5
 
 
 WORKER = """

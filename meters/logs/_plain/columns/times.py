@@ -44,11 +44,12 @@ def with_elapsed(tables: Sequence[Series]) -> list[Series]:
     main = max(train, key=len).first_rank()
     clock, epochs, steps = main.get("clock"), main.get("epoch"), main.get("step")
     gaps = np.diff(clock)
-    goes_back = (np.diff(epochs) < 0) | (np.diff(steps) < 0) | (gaps < 0)
+    is_earlier = (np.diff(epochs) < 0) | (np.diff(steps) < 0)
+    goes_back = is_earlier | (gaps < 0)
     # The time between two attempts is not the run's.
     starts = clock[0] + np.append(0, np.where(goes_back, gaps, 0).cumsum())
     # Most files hold one run that only moves on, and the rule for restarts would add half to their memory.
-    moves_on = ((np.diff(epochs) > 0) | (np.diff(steps) > 0)) & ~goes_back
+    moves_on = ((np.diff(epochs) > 0) | (np.diff(steps) > 0)) & ~is_earlier
     run_starts = main.order[:0] if moves_on.all() else _run_starts(tables)
     runs = run_starts.searchsorted(main.order, "right")
     first = runs.searchsorted(runs)  # For each row, the first of its run.
